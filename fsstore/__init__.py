@@ -1,0 +1,1 @@
+"""Agent SDK sessions in S3, GCS, Azure or a folder."""

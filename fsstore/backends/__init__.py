@@ -1,0 +1,1 @@
+"""One small storage protocol, and a file for each provider."""

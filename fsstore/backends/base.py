@@ -1,0 +1,74 @@
+"""What fsstore needs from a provider.
+
+Names are relative to the store's root and use `/`. Every method makes one attempt, with no
+retry and no hidden request, and raises only `UnavailableError` (try again) or
+`ConfigurationError` (trying again will not help).
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+
+class Blob(NamedTuple):
+    """An object's bytes, and the version that they belong to."""
+
+    data: bytes
+    version: str
+
+
+class Stat(NamedTuple):
+    """An object in a listing. Its version is spelt as `get` and `put` spell it."""
+
+    name: str
+    size: int
+    version: str
+    modified: float  # epoch seconds, by the storage's clock
+
+
+class Page(NamedTuple):
+    """One reply to a listing. It may be short, or empty, and still have a cursor."""
+
+    objects: list[Stat]
+    folders: list[str]  # full prefixes that end in "/"; only in a delimited listing
+    cursor: str | None
+
+
+class Backend(Protocol):
+    """One root in one provider's storage. Built, used and closed on one event loop."""
+
+    url: str
+    """The root, fit for messages: it holds no credential."""
+
+    ordered: bool
+    """Whether each page of a listing holds only names that sort after the pages before it."""
+
+    trusted: bool
+    """Whether the server is known to enforce conditions. Any other is put to the test."""
+
+    async def get(self, name: str) -> Blob | None:
+        """Read an object and its version in one request. `None` means that it is absent."""
+
+    async def put(self, name: str, data: bytes, expect: str | None) -> str | None:
+        """Write atomically and durably, only if the object's version is `expect`.
+
+        `expect=None` means only if the object is absent. Returns the new version, or `None`
+        when the condition failed. A write whose first reply was lost can fail its own condition.
+        """
+
+    async def page(
+        self, prefix: str, *, after: str, delimited: bool, limit: int, cursor: str | None
+    ) -> Page:
+        """List up to `limit` names under `prefix`, which is empty or ends in `/`.
+
+        `after` is a hint that names up to it are not wanted; a server may ignore it. A delimited
+        listing stops at the next `/` and reports what lies deeper as folders.
+        """
+
+    async def delete(self, names: Sequence[str]) -> dict[str, str]:
+        """Remove up to 1,000 objects. Returns the reason for each one that storage refused.
+
+        An object that is already absent counts as removed.
+        """
+
+    async def close(self) -> None:
+        """Release the connections."""

@@ -1,0 +1,149 @@
+"""A backend with the one retry policy, paging and counters on top."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple, TypeVar
+
+from fsstore.backends.base import Backend, Blob, Stat
+from fsstore.errors import ConfigurationError, UnavailableError
+from fsstore.runtime import Host
+
+logger = logging.getLogger("fsstore")
+T = TypeVar("T")
+
+RETRY_SECONDS = 8.0
+MAX_REQUESTS = 64  # in flight at once; each backend's pool holds as many connections
+PAGE_SIZE = 1000
+
+
+@dataclass(slots=True)
+class Counters:
+    """What a store has done since it was made, and what it still owes."""
+
+    requests: int = 0
+    bytes_read: int = 0
+    bytes_written: int = 0
+    retries: int = 0
+    conflicts: int = 0
+    queued_batches: int = 0
+    queued_bytes: int = 0
+
+
+class Listing(NamedTuple):
+    """Names in order. One that is not `complete` holds every name up to its last."""
+
+    objects: list[Stat]
+    folders: list[str]
+    complete: bool
+
+
+class Storage:
+    """The only way in which the layers above reach a backend."""
+
+    def __init__(self, backend: Backend, host: Host, counters: Counters) -> None:
+        self.backend = backend
+        self.host = host
+        self.counters = counters
+        self.last_reply = 0.0  # by the loop's clock
+        self._slots = asyncio.Semaphore(MAX_REQUESTS)
+        self._proving = asyncio.Lock()
+        self._enforces: bool | None = True if backend.trusted else None
+
+    def locate(self, name: str) -> str:
+        """An object's full URL, for messages."""
+        return f"{self.backend.url.rstrip('/')}/{name}"
+
+    async def get(self, name: str) -> Blob | None:
+        """Read an object, or `None` if it is absent."""
+        blob = await self.request(lambda: self.backend.get(name))
+        self.counters.bytes_read += len(blob.data) if blob else 0
+        return blob
+
+    async def put(
+        self, name: str, data: bytes, expect: str | None = None, *, retry: bool = True
+    ) -> str | None:
+        """Create an object, or replace the version `expect`. `None` means a conflict."""
+        self._refuse_if_unsafe()
+        version = await self.request(lambda: self.backend.put(name, data, expect), retry=retry)
+        if version is None:
+            self.counters.conflicts += 1
+        else:
+            self.counters.bytes_written += len(data)
+        return version
+
+    async def list(
+        self, prefix: str, *, after: str = "", delimited: bool = False, limit: int | None = None
+    ) -> Listing:
+        """List the names after `after`: all of them, or at least the first `limit`."""
+        objects: list[Stat] = []
+        folders: set[str] = set()
+        cursor: str | None = None
+        size = limit if limit and self.backend.ordered else PAGE_SIZE
+        while True:
+            page = await self.request(
+                lambda size=size, cursor=cursor: self.backend.page(  # type: ignore[misc]
+                    prefix, after=after, delimited=delimited, limit=size, cursor=cursor
+                )
+            )
+            objects += (stat for stat in page.objects if stat.name > after)
+            folders.update(folder for folder in page.folders if folder > after)
+            cursor, size = page.cursor, PAGE_SIZE
+            if cursor is None or (limit and len(objects) >= limit and self._in_order(objects)):
+                return Listing(sorted(objects), sorted(folders), complete=cursor is None)
+
+    async def delete(self, names: Sequence[str]) -> dict[str, str]:
+        """Remove objects. Returns the reason for each one that storage refused."""
+        refused: dict[str, str] = {}
+        for start in range(0, len(names), PAGE_SIZE):
+            chunk = names[start : start + PAGE_SIZE]
+            refused |= await self.request(lambda chunk=chunk: self.backend.delete(chunk))  # type: ignore[misc]
+        return refused
+
+    async def prove_conditions(self, name: str, data: bytes) -> None:
+        """Refuse a server that lets `name`, which holds `data`, be created again. Runs once."""
+        async with self._proving:
+            if self._enforces is None:
+                # Twice, since a delete may have made room for the first.
+                self._enforces = await self._rejects(name, data) or await self._rejects(name, data)
+        self._refuse_if_unsafe()
+
+    async def request(self, attempt: Callable[[], Awaitable[T]], *, retry: bool = True) -> T:
+        """Make one request, again and again for some seconds while it fails for a passing cause."""
+        started, pause = self.host.now(), 0.05
+        while True:
+            try:
+                async with self._slots:
+                    self.counters.requests += 1
+                    result = await attempt()
+            except UnavailableError as error:
+                if not retry:
+                    raise
+                await asyncio.sleep(pause * self.host.random.uniform(0.5, 1))
+                # Judged after the pause, so that a process frozen in it sends nothing stale.
+                if self.host.since(started) > RETRY_SECONDS:
+                    raise
+                logger.info("Trying again: %s", error)
+                self.counters.retries += 1
+                pause = min(pause * 2, 1.0)
+            else:
+                self.last_reply = asyncio.get_running_loop().time()
+                return result
+
+    def _in_order(self, objects: Sequence[Stat]) -> bool:
+        return self.backend.ordered and all(a.name < b.name for a, b in pairwise(objects))
+
+    async def _rejects(self, name: str, data: bytes) -> bool:
+        try:
+            return await self.request(lambda: self.backend.put(name, data, None)) is None
+        except ConfigurationError:  # how a write-once bucket says no
+            return True
+
+    def _refuse_if_unsafe(self) -> None:
+        if self._enforces is False:
+            raise ConfigurationError(
+                f"The server behind {self.backend.url} ignores conditional writes, so two writers "
+                "would overwrite each other. Use one that enforces them: see docs/backends.md."
+            )

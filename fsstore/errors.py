@@ -1,0 +1,30 @@
+"""Every error that fsstore raises.
+
+FsStoreError
+├── InvalidInputError     a bad key, entry or argument (also a ValueError): fix the call
+├── ConfigurationError    storage is missing, denied or unsupported: fix the set-up
+├── UnavailableError      storage did not answer: try again
+└── DamagedLogError       an object is lost or altered: salvage or repair
+
+No message holds a credential or transcript text.
+"""
+
+
+class FsStoreError(Exception):
+    """The base of all fsstore errors."""
+
+
+class InvalidInputError(FsStoreError, ValueError):
+    """A key, entry or argument was refused. Nothing was written."""
+
+
+class ConfigurationError(FsStoreError):
+    """Storage is missing, refuses these credentials, or lacks a feature that fsstore needs."""
+
+
+class UnavailableError(FsStoreError):
+    """Storage failed for a passing cause. A write may or may not have landed."""
+
+
+class DamagedLogError(FsStoreError):
+    """A transcript cannot be read whole. The message names the object at fault."""

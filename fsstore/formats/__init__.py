@@ -1,0 +1,1 @@
+"""The stored bytes and names. Pure: nothing here touches storage."""
