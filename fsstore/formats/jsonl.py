@@ -1,0 +1,99 @@
+"""Entries as JSON lines: whatever goes in comes back deep-equal, or is refused."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import orjson
+
+from fsstore.errors import InvalidInputError
+
+Entry = dict[str, Any]
+
+Dialect = Literal["plain", "wide"]
+"""`wide` lines may hold what orjson refuses or alters: lone surrogates, long integers, depth."""
+
+MAX_DEPTH = 500
+MAX_ENTRY_BYTES = 128 * 2**20
+MAX_BATCH_BYTES = 2**30
+
+
+class Batch(NamedTuple):
+    """Entries frozen at the time of the call: their lines, and private copies."""
+
+    lines: list[bytes]
+    entries: list[Entry]
+    dialect: Dialect = "plain"
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.lines))
+
+    def select(self, indexes: Sequence[int]) -> "Batch":
+        return Batch(
+            [self.lines[i] for i in indexes], [self.entries[i] for i in indexes], self.dialect
+        )
+
+
+def freeze(entries: Sequence[Any]) -> Batch:
+    """Serialise entries, refusing the whole batch if any would not come back the same."""
+    if not isinstance(entries, list | tuple):
+        raise InvalidInputError(f"Entries come as a list, not as {type(entries).__name__}.")
+    lines, copies, size = [], [], 0
+    dialect: Dialect = "plain"
+    for index, entry in enumerate(entries):
+        try:
+            if not isinstance(entry, dict):
+                raise ValueError(f"it is a {type(entry).__name__}, not a JSON object")
+            if (frozen := _freeze_plain(entry)) is None:
+                frozen, dialect = _freeze_wide(entry), "wide"
+            size += len(frozen[0])
+            if len(frozen[0]) > MAX_ENTRY_BYTES:
+                raise ValueError(f"it is over the limit of {MAX_ENTRY_BYTES >> 20} MiB")
+            if size > MAX_BATCH_BYTES:
+                raise ValueError(f"it takes the batch past {MAX_BATCH_BYTES >> 20} MiB")
+        except (TypeError, ValueError) as error:
+            raise InvalidInputError(
+                f"Entry {index} cannot be stored: {error}. Nothing was written; "
+                "change that entry and append the batch again."
+            ) from None
+        lines.append(frozen[0])
+        copies.append(frozen[1])
+    return Batch(lines, copies, dialect)
+
+
+def parse(body: bytes, dialect: Dialect) -> list[Entry]:
+    """The entries of lines that each end in LF."""
+    return list(map(orjson.loads if dialect == "plain" else json.loads, body.split(b"\n")[:-1]))
+
+
+def fingerprint(entry: Entry) -> int:
+    """A hash of an entry's content, whatever the order of its keys. Good within one process."""
+    try:
+        return hash(orjson.dumps(entry, option=orjson.OPT_SORT_KEYS))
+    except orjson.JSONEncodeError:
+        return hash(json.dumps(entry, sort_keys=True))
+
+
+def _freeze_plain(entry: Entry) -> tuple[bytes, Entry] | None:
+    try:
+        line = orjson.dumps(entry, option=orjson.OPT_APPEND_NEWLINE)
+    except orjson.JSONEncodeError:
+        return None
+    copy = orjson.loads(line)
+    # orjson writes NaN as null, and a tuple or a date as something else, without a word.
+    return (line, copy) if copy == entry else None
+
+
+def _freeze_wide(entry: Entry) -> tuple[bytes, Entry]:
+    level: list[Any] = [entry]
+    for _ in range(MAX_DEPTH):
+        values = (v for node in level for v in (node.values() if isinstance(node, dict) else node))
+        level = list({id(v): v for v in values if isinstance(v, dict | list | tuple)}.values())
+    if level:
+        raise ValueError(f"it nests more than {MAX_DEPTH} deep")
+    line = json.dumps(entry, allow_nan=False, separators=(",", ":")).encode() + b"\n"
+    copy = json.loads(line)
+    if copy != entry:
+        raise ValueError("it holds what JSON would alter, such as a tuple or a non-string key")
+    return line, copy
