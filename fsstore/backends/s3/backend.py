@@ -1,0 +1,104 @@
+"""The backend protocol in S3's terms."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from botocore.exceptions import ClientError
+
+from fsstore.backends.base import Backend, Blob, Page, Stat
+from fsstore.backends.s3.client import is_aws, open_filesystem, upload
+from fsstore.backends.s3.errors import code_of, refusals, translated
+
+
+async def connect(url: str, options: Mapping[str, Any]) -> Backend:
+    return S3Backend(url, await asyncio.to_thread(open_filesystem, url, options))
+
+
+class S3Backend:
+    """Calls the client that s3fs built, since s3fs's own calls glob, retry and drop conditions."""
+
+    def __init__(self, url: str, fs: Any) -> None:
+        self.url = url
+        self.bucket, prefix, _ = fs.split_path(url.partition("://")[2])
+        self.prefix = f"{prefix}/" if prefix else ""
+        self.client = fs.s3
+        self.ordered = not self.bucket.endswith(("--x-s3", "--xa-s3"))  # directory buckets
+        self.trusted = is_aws(self.client.meta.endpoint_url)
+        self._fs = fs
+        self._settings: dict[str, dict[str, Any]] = {}
+
+    async def get(self, name: str) -> Blob | None:
+        with translated("read", self._locate(name)):
+            try:
+                reply = await self._send("get_object", Key=self.prefix + name)
+            except ClientError as error:
+                if code_of(error) == "NoSuchKey":
+                    return None
+                raise
+            async with reply["Body"] as body:
+                return Blob(await body.read(), reply["ETag"].strip('"'))
+
+    async def put(self, name: str, data: bytes, expect: str | None) -> str | None:
+        condition = {"IfNoneMatch": "*"} if expect is None else {"IfMatch": f'"{expect}"'}
+        with translated("write", self._locate(name)):
+            try:
+                async with upload(data, self.client.meta.config.read_timeout) as body:
+                    reply = await self._send(
+                        "put_object", Key=self.prefix + name, Body=body, **condition
+                    )
+            except ClientError as error:
+                if code_of(error) in ("PreconditionFailed", "412", "NoSuchKey"):
+                    return None
+                raise
+            return str(reply["ETag"]).strip('"')
+
+    async def page(
+        self, prefix: str, *, after: str, delimited: bool, limit: int, cursor: str | None
+    ) -> Page:
+        query: dict[str, Any] = {"Prefix": self.prefix + prefix, "MaxKeys": limit}
+        if delimited:
+            query["Delimiter"] = "/"
+        if cursor:
+            query["ContinuationToken"] = cursor
+        elif after > prefix and after.startswith(prefix) and self.ordered:
+            query["StartAfter"] = self.prefix + after
+        with translated("list", self._locate(prefix)):
+            page: Page = (await self._send("list_objects_v2", **query))["Page"]
+        root = len(self.prefix)
+        return Page(
+            # A key that ends in "/" is what a console makes to show an empty folder.
+            [Stat(it.name[root:], *it[1:]) for it in page.objects if not it.name.endswith("/")],
+            [folder[root:] for folder in page.folders],
+            page.cursor,
+        )
+
+    async def delete(self, names: Sequence[str]) -> dict[str, str]:
+        if not names:
+            return {}
+        objects = [{"Key": self.prefix + name} for name in names]
+        with translated("delete from", self.url):
+            reply = await self._send("delete_objects", Delete={"Objects": objects, "Quiet": True})
+        return {key.removeprefix(self.prefix): why for key, why in refusals(reply).items()}
+
+    async def call(self, method: str, **params: Any) -> dict[str, Any]:
+        """Call any client method on this bucket, once, with the user's settings and our errors.
+
+        Where the server refused, `code_of(error)` gives its error code.
+        """
+        with translated(f"call {method} on", self.url):
+            return await self._send(method, **params)
+
+    async def close(self) -> None:
+        await self.client.close()
+
+    async def _send(self, method: str, **params: Any) -> dict[str, Any]:
+        call = getattr(self.client, method)
+        if method not in self._settings:
+            # Those of s3_additional_kwargs and requester_pays that this method takes.
+            self._settings[method] = self._fs._get_s3_method_kwargs(call, Bucket=self.bucket)
+        reply: dict[str, Any] = await call(**self._settings[method] | params)
+        return reply
+
+    def _locate(self, name: str) -> str:
+        return f"{self.url}/{name}"

@@ -1,0 +1,133 @@
+"""An s3fs client, set up for many small requests under someone else's retry policy."""
+
+import asyncio
+import io
+import re
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from datetime import datetime
+from typing import Any
+from urllib.parse import unquote_plus, urlsplit
+from xml.etree import ElementTree
+
+from botocore import UNSIGNED
+from botocore.exceptions import NoCredentialsError
+from fsspec.config import apply_config
+from s3fs import S3FileSystem
+
+from fsstore.backends.base import Page, Stat
+from fsstore.backends.s3.errors import translated
+
+SMALL_BODY = 256 * 1024  # a server may hang up on a refused PUT that is larger, with no reply
+
+_DEFAULTS = {
+    "connect_timeout": 3,
+    "read_timeout": 10,
+    "max_pool_connections": 64,
+    "retries": {"total_max_attempts": 1},
+}
+_AWS_HOST = re.compile(
+    r"(.+\.)?s3(express)?([.-][\w.-]+)?(?<!\.elb)\.(amazonaws\.com(\.cn)?|api\.aws)"
+)
+
+
+def open_filesystem(url: str, options: Mapping[str, Any]) -> Any:
+    """Build a filesystem and its client. This blocks: it reads files and looks for credentials."""
+    with translated("open", url):
+        settings = apply_config(S3FileSystem, dict(options))
+        settings["config_kwargs"] = _DEFAULTS | dict(settings.get("config_kwargs") or {})
+        settings |= {
+            "asynchronous": True,  # no finaliser, which would hang a forked child
+            "skip_instance_cache": True,
+            "cache_regions": False,  # botocore finds and remembers the bucket's region anyway
+        }
+        fs = S3FileSystem(**settings)
+        # A loop of its own will do, since a client joins a loop only with its first request.
+        client = asyncio.run(fs.set_session())
+        if client.meta.config.signature_version is not UNSIGNED and not client._get_credentials():
+            raise NoCredentialsError  # now, since this client would never look for them again
+    client.meta.events.register("before-call.s3.PutObject", _checksum_in_header)
+    client.meta.events.register_first("before-parse.s3.ListObjectsV2", _parse_listing)
+    return fs
+
+
+def is_aws(endpoint_url: str) -> bool:
+    """Whether an endpoint is S3 itself, as opposed to any server that merely runs on AWS."""
+    return _AWS_HOST.fullmatch(urlsplit(endpoint_url).hostname or "") is not None
+
+
+@asynccontextmanager
+async def upload(data: bytes, stall_seconds: float | None) -> AsyncIterator[bytearray | io.BytesIO]:
+    """Give the body for a PUT, and time the request out once the body stops moving.
+
+    aiohttp's read timeout starts only when the whole body has been sent.
+    """
+    if len(data) <= SMALL_BODY:
+        # botocore sends `bytes` with `Expect: 100-continue`, which costs a round trip.
+        yield bytearray(data)
+        return
+    async with asyncio.timeout(None) as timeout:
+        loop = asyncio.get_running_loop()
+
+        def moved() -> None:
+            if stall_seconds is not None and not timeout.expired():
+                timeout.reschedule(loop.time() + stall_seconds)
+
+        body = _WatchedBody(data)
+        body.on_read = moved
+        try:
+            yield body
+        finally:
+            body.on_read = None
+
+
+class _WatchedBody(io.BytesIO):
+    on_read: Callable[[], None] | None = None
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        if self.on_read:
+            self.on_read()
+        return super().read(size)
+
+
+def _checksum_in_header(context: dict[str, Any], **_: Any) -> None:
+    """Over TLS botocore would stream the body with the checksum as a trailer.
+
+    Many S3-compatible servers refuse that, and aiohttp cannot rewind it when it reconnects.
+    """
+    if algorithm := context.get("checksum", {}).get("request_algorithm"):
+        algorithm["in"] = "header"
+
+
+def _parse_listing(
+    response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: Any
+) -> None:
+    """Read a listing into the reply's `Page`, at a small part of the cost of botocore's parser."""
+    if response_dict["status_code"] != 200:
+        return
+    root = ElementTree.fromstring(response_dict["body"])
+    space, _brace, kind = root.tag.rpartition("}")
+    if kind == "Error":
+        return
+    if not kind.startswith("ListBucket"):
+        raise ValueError("the endpoint's reply is not an S3 listing")
+    ns = f"{space}}}" if space else ""
+    decode = unquote_plus if root.findtext(f"{ns}EncodingType") == "url" else str
+    key, size, etag, modified = (ns + tag for tag in ("Key", "Size", "ETag", "LastModified"))
+    objects = [
+        Stat(
+            decode(item.findtext(key, "")),
+            int(item.findtext(size, "")),
+            item.findtext(etag, "").strip('"'),
+            datetime.fromisoformat(item.findtext(modified, "")).timestamp(),
+        )
+        for item in root.findall(f"{ns}Contents")
+    ]
+    folders = [decode(it.findtext(f"{ns}Prefix", "")) for it in root.findall(f"{ns}CommonPrefixes")]
+    cursor = None
+    if root.findtext(f"{ns}IsTruncated") == "true":
+        cursor = root.findtext(f"{ns}NextContinuationToken")
+        if not cursor:
+            raise ValueError("the server cut a listing short and gave no way to go on")
+    customized_response_dict["Page"] = Page(objects, folders, cursor)
+    response_dict["body"] = b""

@@ -1,0 +1,143 @@
+"""S3's failures as ours.
+
+A message is built from the error's code alone. The server's own text can quote an access key or a
+signed request, so it is neither repeated nor chained.
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from xml.etree.ElementTree import ParseError
+
+import aiohttp
+from botocore import exceptions as boto
+from botocore.parsers import ResponseParserError
+
+from fsstore.errors import ConfigurationError, FsStoreError, UnavailableError
+
+_CREDENTIALS = "Check the credentials in storage_options, the environment or the AWS profile."
+_RENEW = "The credentials have expired. Renew them, or use a profile or role that renews itself."
+_REGION = "The bucket is in another region. Set region_name in storage_options['client_kwargs']."
+_DENIED = (
+    "Access is denied. fsstore needs s3:ListBucket on the bucket, and s3:GetObject, s3:PutObject "
+    "and s3:DeleteObject under the prefix; with SSE-KMS also kms:GenerateDataKey and kms:Decrypt."
+)
+_ADVICE = {
+    "NoSuchBucket": "The bucket does not exist. Create it, or check its name and the endpoint.",
+    "InvalidBucketName": "That is not a valid name for a bucket.",
+    "AccessDenied": _DENIED,
+    "403": _DENIED,
+    "404": "The endpoint does not answer as S3 does. Check endpoint_url.",
+    "InvalidAccessKeyId": f"The access key is unknown. {_CREDENTIALS}",
+    "SignatureDoesNotMatch": f"The secret key is wrong. {_CREDENTIALS}",
+    "InvalidToken": f"The session token is not valid. {_CREDENTIALS}",
+    "InvalidTokenId": f"The session token is not valid. {_CREDENTIALS}",
+    "ExpiredToken": _RENEW,
+    "TokenRefreshRequired": _RENEW,
+    "AuthorizationHeaderMalformed": _REGION,
+    "PermanentRedirect": _REGION,
+    "InvalidObjectState": "The object is in an archive storage class. Restore it first.",
+    "NotImplemented": (
+        "The server lacks a feature that the request uses: conditional writes, checksums, or the "
+        "encryption asked for in storage_options."
+    ),
+}
+_PASSING_STATUSES = {408, 429, 499}
+_PASSING_CODES = {
+    "BadDigest",
+    "ConditionalRequestConflict",  # a 409: another write to the key was in flight
+    "IncompleteBody",
+    "InternalError",
+    "KMS.ThrottlingException",
+    "OperationAborted",
+    "RequestTimeout",
+    "RequestTimeTooSkewed",  # also what a request gets that was signed before a freeze
+    "ServiceUnavailable",
+    "SlowDown",
+    "Throttling",
+    "ThrottlingException",
+    "XAmzContentSHA256Mismatch",
+}
+_BROKEN_EXCHANGE = (
+    OSError,  # timeouts too
+    ParseError,
+    ResponseParserError,
+    aiohttp.ClientError,
+    boto.ConnectionError,
+    boto.CredentialRetrievalError,
+    boto.FlexibleChecksumError,
+    boto.HTTPClientError,
+    boto.IncompleteReadError,
+)
+
+
+@contextmanager
+def translated(verb: str, where: str) -> Iterator[None]:
+    """Turn whatever the client raises into one of our two errors."""
+    try:
+        yield
+    except Exception as error:
+        kind, cause = _explain(error)
+        ours = kind(f"Cannot {verb} {where}: {cause}")
+        vars(ours)["s3_code"] = code_of(error)
+        raise ours from None
+
+
+def code_of(error: Exception) -> str | None:
+    """The server's code for a refusal, from botocore's error or from ours."""
+    if isinstance(error, boto.ClientError):
+        return str(error.response.get("Error", {}).get("Code") or _status(error))
+    return getattr(error, "s3_code", None)
+
+
+def refusals(reply: dict[str, Any]) -> dict[str, str]:
+    """The code for each key that a batch delete left in place."""
+    refused = {it["Key"]: it["Code"] for it in reply.get("Errors", ()) if it["Code"] != "NoSuchKey"}
+    for key, code in refused.items():
+        if code in _PASSING_CODES:
+            raise UnavailableError(f"Cannot delete {key}: the server answered {code}.")
+    return refused
+
+
+def _status(error: Any) -> int:
+    return int(error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0))
+
+
+def _explain(error: Exception) -> tuple[type[FsStoreError], str]:
+    name = type(error).__name__
+    if isinstance(error, boto.ClientError):
+        return _explain_refusal(error)
+    if isinstance(error, boto.NoCredentialsError):
+        return ConfigurationError, (
+            "no AWS credentials were found. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or "
+            "AWS_PROFILE, or give key and secret in storage_options."
+        )
+    if isinstance(error, boto.SSLError):
+        return ConfigurationError, (
+            "the TLS handshake failed. Check endpoint_url; for a private certificate authority, "
+            "set verify in storage_options['client_kwargs']."
+        )
+    if isinstance(error, boto.EndpointConnectionError | boto.ConnectTimeoutError):
+        return UnavailableError, f"the server cannot be reached ({name})."
+    if isinstance(error, _BROKEN_EXCHANGE):
+        return UnavailableError, f"no whole reply came ({name})."
+    return ConfigurationError, f"{_without_values(error)} ({name}). Check storage_options."
+
+
+def _explain_refusal(error: Any) -> tuple[type[FsStoreError], str]:
+    code, status = code_of(error) or "", _status(error)
+    answer = f"the server answered {status} {code}." if code != str(status) else f"HTTP {status}."
+    if code in _PASSING_CODES or status in _PASSING_STATUSES or (status >= 500 and status != 501):
+        return UnavailableError, answer
+    if error.operation_name.startswith(("AssumeRole", "GetRoleCredentials")):
+        return ConfigurationError, f"{error.operation_name} was refused ({code}). {_CREDENTIALS}"
+    if code.startswith("KMS."):
+        return ConfigurationError, f"{answer} Check SSEKMSKeyId, and that the key is enabled."
+    advice = _ADVICE.get(code, "Check storage_options and the bucket's settings.")
+    return ConfigurationError, f"{answer} {advice}"
+
+
+def _without_values(error: Exception) -> str:
+    """A client-side error's text, less the parts in which botocore quotes a setting's value."""
+    return re.sub(r", value: .*|\w+://\S+|\S+@\S+", " …", str(error), flags=re.DOTALL)
