@@ -1,8 +1,12 @@
 """moto's S3 server, which accepts any credentials."""
 
+import io
+import logging
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from pathlib import Path
 
 import boto3
 from botocore.config import Config
@@ -16,8 +20,8 @@ SECRET = "fsstore-test-secret"
 @contextmanager
 def moto_server() -> Iterator[Place]:
     port = free_port()
-    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
-    with running(command, port) as endpoint:
+    command = [sys.executable, "-m", __name__, str(port)]
+    with running(command, port, {"PYTHONPATH": str(Path(__file__).parents[2])}) as endpoint:
         yield new_bucket("moto", endpoint)
 
 
@@ -40,3 +44,23 @@ def s3_client(place: Place, **config):
         region_name="us-east-1",
         config=Config(**config),
     )
+
+
+def _serve(port: int) -> None:
+    """Run moto one request at a time: it checks a condition and writes in two steps."""
+    from moto.server import DomainDispatcherApplication, create_backend_app
+    from werkzeug import Request, run_simple
+
+    moto, turn = DomainDispatcherApplication(create_backend_app), threading.Lock()
+
+    def in_turn(environ, start_response):
+        environ["wsgi.input"] = io.BytesIO(Request(environ, populate_request=False).get_data())
+        with turn:
+            return moto(environ, start_response)
+
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    run_simple("127.0.0.1", port, in_turn, threaded=True)
+
+
+if __name__ == "__main__":
+    _serve(int(sys.argv[1]))

@@ -117,7 +117,7 @@ class Proxy:
         self._relays.add(relay := asyncio.current_task())
         relay.add_done_callback(self._relays.discard)
         with suppress(OSError, EOFError, asyncio.CancelledError), ExitStack() as connections:
-            connections.callback(writer.transport.abort)
+            connections.callback(_cut, writer)
             await self._relay(reader, writer, connections)
             writer.transport.set_write_buffer_limits(0)
             await writer.drain()
@@ -153,7 +153,7 @@ class Proxy:
                 server, to_server = await asyncio.open_connection(
                     self._upstream.hostname, self._upstream.port, limit=2**20
                 )
-                connections.callback(to_server.transport.abort)
+                connections.callback(_cut, to_server)
             # The server must not be left to refuse a large body by hanging up on it.
             if "expect" in headers:
                 to_server.write(head)
@@ -205,6 +205,10 @@ def proxy_for(upstream: str, *, delay: float = 0.0, process: bool = False) -> It
         proxy.url = proxy.start()
         stack.callback(proxy.stop)
         yield proxy
+
+
+def _cut(writer: asyncio.StreamWriter) -> None:
+    writer.transport.abort()
 
 
 def _parse(head: bytes) -> tuple[list[str], dict[str, str]]:
