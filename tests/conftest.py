@@ -19,6 +19,9 @@ from fsstore.backends import open_backend
 from fsstore.backends.storage import Counters, Storage
 from fsstore.runtime import Host
 from tests.servers import Place, ServerMissingError, scrub_environment
+from tests.servers.azure_hns import azure_hns_server
+from tests.servers.azurite import azurite_server
+from tests.servers.gcs import gcs_server
 from tests.servers.minio import minio_server
 from tests.servers.moto import moto_server
 from tests.servers.proxy import proxy_for
@@ -26,6 +29,9 @@ from tests.servers.proxy import proxy_for
 SERVERS = {
     "moto": moto_server,
     "minio": minio_server,
+    "gcs": gcs_server,
+    "azure": azurite_server,
+    "azure-hns": azure_hns_server,
 }
 REAL_URL = os.environ.get("FSSTORE_TEST_URL")
 PLACES = ["real"] if REAL_URL else ["local", "memory", *SERVERS]

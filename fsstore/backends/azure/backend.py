@@ -1,0 +1,156 @@
+"""The backend protocol in the Blob service's terms. A version is an ETag without its quotes.
+
+An account with a hierarchical namespace has real folders. They show in listings as empty blobs,
+outlive their content, and make `/` sort before every other character.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from email.utils import parsedate_to_datetime
+from functools import lru_cache
+from typing import Any
+from urllib.parse import unquote, urlsplit
+from xml.etree import ElementTree
+
+from fsstore.backends.azure.client import AzureClient, open_client
+from fsstore.backends.azure.errors import LOCKED, code_of, error_for
+from fsstore.backends.base import Backend, Blob, Page, Stat
+from fsstore.backends.http import delete_each, understood
+from fsstore.errors import ConfigurationError
+
+_AZURE_HOSTS = (
+    ".blob.core.windows.net",
+    ".blob.core.usgovcloudapi.net",
+    ".blob.core.chinacloudapi.cn",
+    ".blob.storage.azure.net",
+)
+_ABSENT = ("BlobNotFound", "PathNotFound")
+_STALE = ("ConditionNotMet", *_ABSENT)
+# Only a blob that exists can be locked, or be beyond a token that may create but not overwrite.
+_TAKEN = ("BlobAlreadyExists", "ConditionNotMet", "UnauthorizedBlobOverwrite", *LOCKED)
+
+
+async def connect(url: str, options: Mapping[str, Any]) -> Backend:
+    first, _, prefix = url.partition("://")[2].partition("/")
+    container, _, host = first.partition("@")
+    if "." in container:  # no container has a dot, so this is abfs://account.dfs.../container/...
+        host, (container, _, prefix) = container, prefix.partition("/")
+    if not container:
+        raise ConfigurationError(f"{url} names no container. Write az://container@account/prefix.")
+    return AzureBackend(url, container, prefix, await open_client(host, options))
+
+
+class AzureBackend:
+    def __init__(self, url: str, container: str, prefix: str, client: AzureClient) -> None:
+        self.url = url
+        self.container = container
+        self.prefix = f"{prefix}/" if prefix else ""
+        self.client = client
+        self.trusted = (urlsplit(client.endpoint).hostname or "").endswith(_AZURE_HOSTS)
+        self.ordered = True
+        self._hierarchical: bool | None = None  # the first listing that holds a name tells
+
+    async def get(self, name: str) -> Blob | None:
+        reply = await self.client.request("GET", self._path(name))
+        if code_of(reply) in _ABSENT or reply.headers.get("x-ms-meta-hdi_isfolder") == "true":
+            return None
+        if not reply.ok:
+            raise error_for(reply, "read", f"{self.url}/{name}")
+        with understood(self.url):
+            return Blob(reply.body, reply.headers["ETag"].strip('"'))
+
+    async def put(self, name: str, data: bytes, expect: str | None) -> str | None:
+        # One request takes up to 5,000 MiB, and leaves no uncommitted blocks behind.
+        headers = {"If-None-Match": "*"} if expect is None else {"If-Match": f'"{expect}"'}
+        headers["x-ms-blob-type"] = "BlockBlob"
+        if self.client.encryption_scope:
+            headers["x-ms-encryption-scope"] = self.client.encryption_scope
+        reply = await self.client.request("PUT", self._path(name), headers=headers, data=data)
+        if code_of(reply) in (_TAKEN if expect is None else _STALE):
+            return None
+        if not reply.ok:
+            raise error_for(reply, "write", f"{self.url}/{name}")
+        with understood(self.url):
+            return reply.headers["ETag"].strip('"')
+
+    async def page(
+        self, prefix: str, *, after: str, delimited: bool, limit: int, cursor: str | None
+    ) -> Page:
+        query: dict[str, str | int | None] = {
+            "restype": "container",
+            "comp": "list",
+            "prefix": self.prefix + prefix,
+            "delimiter": "/" if delimited else None,
+            "maxresults": limit,
+            "marker": cursor,
+        }
+        if self.trusted and not (cursor or delimited) and (start := _start(prefix, after)):
+            query["startFrom"] = self.prefix + prefix + start
+        reply = await self.client.request("GET", self.container, query)
+        if not reply.ok:
+            raise error_for(reply, "list", f"{self.url}/{prefix}")
+        if not self._hierarchical and b"</Name>" in reply.body:
+            self._hierarchical = b"<ResourceType>" in reply.body
+            self.ordered = not self._hierarchical
+        with understood(self.url):
+            return _parse_page(reply.body, len(self.prefix))
+
+    async def delete(self, names: Sequence[str]) -> dict[str, str]:
+        if names and self._hierarchical is None:  # rare: names to delete come from a listing
+            await self.page("", after="", delimited=False, limit=1, cursor=None)
+        refused = await delete_each(self._delete, names)
+        if self._hierarchical:
+            await self._remove_empty_folders(set(names) - set(refused))
+        return refused
+
+    async def close(self) -> None:
+        await self.client.close()
+
+    async def _delete(self, name: str) -> str | None:
+        reply = await self.client.request("DELETE", self._path(name))
+        code = code_of(reply)
+        if reply.ok or code in _ABSENT:
+            return None
+        if reply.status_code in (403, 409, 412) and code != "AuthenticationFailed":
+            return code or f"HTTP {reply.status_code}"
+        raise error_for(reply, "delete", f"{self.url}/{name}")
+
+    async def _remove_empty_folders(self, removed: set[str]) -> None:
+        """Work upwards, deepest first. Azure refuses a folder that still holds something."""
+        folders = {name.rpartition("/")[0] for name in removed}
+        while folders := folders - {""}:
+            depth = max(folder.count("/") for folder in folders)
+            deepest = [folder for folder in folders if folder.count("/") == depth]
+            kept = await delete_each(self._delete, deepest)
+            folders.difference_update(deepest)
+            folders.update(folder.rpartition("/")[0] for folder in deepest if folder not in kept)
+
+    def _path(self, name: str) -> str:
+        return f"{self.container}/{self.prefix}{name}"
+
+
+def _start(prefix: str, after: str) -> str:
+    """Where under `prefix` to start, so as to miss nothing past `after` however `/` sorts."""
+    if not after.startswith(prefix):
+        return ""
+    return re.split(r"[\x00-.]", after[len(prefix) :], maxsplit=1)[0].rstrip("/")
+
+
+def _parse_page(body: bytes, root: int) -> Page:
+    listing: Any = ElementTree.fromstring(body)
+    page = Page([], [], listing.findtext("NextMarker") or None)
+    for item in listing.find("Blobs"):
+        label, properties = item.find("Name"), item.find("Properties")
+        name = (unquote(label.text) if label.get("Encoded") == "true" else label.text)[root:]
+        if item.tag == "BlobPrefix":
+            page.folders.append(name)
+        elif name[-1:] not in ("", "/") and properties.findtext("ResourceType") != "directory":
+            size, etag = properties.findtext("Content-Length"), properties.findtext("Etag")
+            modified = _epoch(properties.findtext("Last-Modified"))
+            page.objects.append(Stat(name, int(size), etag.strip('"'), modified))
+    return page
+
+
+@lru_cache(maxsize=1024)  # neighbours in a listing were mostly written in the same few seconds
+def _epoch(date: str) -> float:
+    return parsedate_to_datetime(date).timestamp()

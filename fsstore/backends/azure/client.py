@@ -1,0 +1,159 @@
+"""Signed requests to the Blob service, with the settings that adlfs works out.
+
+Only the SDK's signing step is kept. The rest of its pipeline costs several times the request.
+"""
+
+import asyncio
+import inspect
+import re
+from collections.abc import Mapping
+from email.utils import formatdate
+from typing import Any
+from urllib.parse import quote, urlencode, urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+from adlfs import AzureBlobFileSystem
+from adlfs.utils import close_credential
+from azure.core.exceptions import AzureError, ServiceRequestError, ServiceResponseError
+from azure.core.pipeline import AsyncPipeline
+from azure.core.pipeline.transport import HttpRequest
+from fsspec.config import apply_config
+
+from fsstore.backends.http import CONNECT_SECONDS, STALL_SECONDS, Connections, Reply, disarm
+from fsstore.errors import ConfigurationError, UnavailableError
+
+_SIGN_IN = (
+    "Run `az login`, or give connection_string, account_key, sas_token or credential in "
+    "storage_options."
+)
+
+
+class AzureClient:
+    """Makes each request once. What a reply means is for the caller and `errors.py` to say."""
+
+    def __init__(self, fs: Any, proxy: str | None, encryption_scope: str | None) -> None:
+        service, timeouts = fs.service_client, fs._timeout_kwargs
+        endpoint, _, self._sas = service.url.partition("?")
+        self.endpoint: str = endpoint.rstrip("/")
+        self.encryption_scope = encryption_scope
+        self.connections = Connections(
+            aiohttp.ClientSession(proxy=proxy, cookie_jar=aiohttp.DummyCookieJar()),
+            aiohttp.ClientTimeout(
+                sock_connect=timeouts.get("connection_timeout", CONNECT_SECONDS),
+                sock_read=timeouts.get("read_timeout", STALL_SECONDS),
+            ),
+        )
+        self._fs = fs
+        self._version: str = service.api_version
+        self._server_timeout: int | None = timeouts.get("timeout")
+        transport: Any = _Transport(self.connections)
+        self._pipeline = AsyncPipeline[HttpRequest, Reply](transport, [service._credential_policy])
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str | int | None] | None = None,
+        headers: Mapping[str, str] | None = None,
+        data: bytes | None = None,
+    ) -> Reply:
+        """Call `container` or `container/name`, unescaped. Empty parameters are left out."""
+        query = {"timeout": self._server_timeout, **(query or {})}
+        given = {name: value for name, value in query.items() if value not in (None, "")}
+        search = "&".join(filter(None, (urlencode(given, quote_via=quote), self._sas)))
+        request = HttpRequest(
+            method,
+            f"{self.endpoint}/{quote(path)}?{search}".removesuffix("?"),
+            {
+                "x-ms-version": self._version,
+                "x-ms-date": formatdate(usegmt=True),
+                **(headers or {}),
+            },
+            data=data,
+        )
+        if data is not None:  # both are signed, so they cannot be left to aiohttp
+            request.headers["Content-Length"] = str(len(data))
+            request.headers.setdefault("Content-Type", "application/octet-stream")
+        try:
+            return (await self._pipeline.run(request)).http_response
+        except (ServiceRequestError, ServiceResponseError):
+            raise UnavailableError("Azure's token service did not answer.") from None
+        except (AzureError, ValueError) as error:
+            # Only Entra's error code is repeated: the rest may quote a credential.
+            code = re.search(r"AADSTS\d+", str(error))
+            cause = code[0] if code else type(error).__name__
+            raise ConfigurationError(
+                f"The Azure credentials cannot sign a request ({cause}). {_SIGN_IN}"
+            ) from None
+
+    async def close(self) -> None:
+        await self.connections.close()
+        if self._fs.sync_credential is not None:  # adlfs made the pair; a user's own stays open
+            self._fs.sync_credential.close()
+            await close_credential(self._fs)
+
+
+async def open_client(host: str, options: Mapping[str, Any]) -> AzureClient:
+    """`host` is the account as the URL names it: in full, by its first label, or not at all."""
+    settings = apply_config(AzureBlobFileSystem, dict(options))
+    encryption_scope = settings.pop("encryption_scope", None)  # adlfs takes it only call by call
+    account, _, domain = host.partition(".")
+    if account:
+        settings.setdefault("account_name", account)
+    if domain:
+        settings.setdefault("account_host", host.replace(".dfs.", ".blob.", 1))
+    get_token = getattr(settings.get("credential"), "get_token", None)
+    if get_token and not inspect.iscoroutinefunction(get_token):
+        settings["credential"] = _InThread(settings["credential"])
+
+    fs = await asyncio.to_thread(_open_filesystem, settings)
+    service = fs.service_client
+    if account and service.account_name not in (account, None):
+        raise ConfigurationError(
+            f"The URL names the Azure account {account}, but storage_options or the "
+            f"AZURE_STORAGE_* variables name {service.account_name}. Make them agree."
+        )
+    if service.credential is None and "sig=" not in service.url and not fs.anon:
+        raise ConfigurationError(f"The Azure settings hold no key and no signature. {_SIGN_IN}")
+    return AzureClient(fs, await asyncio.to_thread(_proxy_for, service.url), encryption_scope)
+
+
+def _open_filesystem(settings: dict[str, Any]) -> Any:
+    try:
+        fs = AzureBlobFileSystem(**settings | {"asynchronous": True, "skip_instance_cache": True})
+    except Exception as error:  # of many kinds, and some quote the string that they could not parse
+        raise ConfigurationError(
+            f"The Azure account is not named, or a setting is malformed ({type(error).__name__}). "
+            "Write az://container@account/prefix, or give account_name or connection_string in "
+            "storage_options."
+        ) from None
+    disarm(fs)
+    return fs
+
+
+def _proxy_for(url: str) -> str | None:
+    """The environment's proxy. aiohttp would look it up in a thread on every request."""
+    parts = urlsplit(url)
+    return None if proxy_bypass(parts.netloc) else getproxies().get(parts.scheme)
+
+
+class _Transport:
+    """The end of the SDK's pipeline."""
+
+    def __init__(self, connections: Connections) -> None:
+        self._connections = connections
+
+    async def send(self, request: HttpRequest, **_: Any) -> Reply:
+        body: Any = () if request.data is None else (request.data,)
+        return await self._connections.send(request.method, request.url, request.headers, body)
+
+
+class _InThread:
+    """A blocking credential, such as those of `azure.identity`, kept off the event loop."""
+
+    def __init__(self, credential: Any) -> None:
+        self._credential = credential
+
+    async def get_token(self, *scopes: str, **options: Any) -> Any:
+        return await asyncio.to_thread(self._credential.get_token, *scopes, **options)

@@ -1,0 +1,128 @@
+"""The backend protocol in the terms of GCS's JSON API. A version is a generation."""
+
+import secrets
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+import orjson
+
+from fsstore.backends.base import Backend, Blob, Page, Stat
+from fsstore.backends.gcs.client import GcsClient, open_client
+from fsstore.backends.gcs.errors import error_for, fault_of
+from fsstore.backends.http import delete_each, understood
+from fsstore.errors import UnavailableError
+
+_LISTED = "items(name,size,generation,timeCreated),prefixes,nextPageToken"
+
+
+async def connect(url: str, options: Mapping[str, Any]) -> Backend:
+    return GcsBackend(url, await open_client(options))
+
+
+class GcsBackend:
+    def __init__(self, url: str, client: GcsClient) -> None:
+        self.url = url
+        self.bucket, _, prefix = url.partition("://")[2].partition("/")
+        self.prefix = f"{prefix}/" if prefix else ""
+        self.client = client
+        self.ordered = True
+        self.trusted = (urlsplit(client.endpoint).hostname or "").endswith(".googleapis.com")
+        self._objects = f"storage/v1/b/{quote(self.bucket)}/o"
+
+    async def get(self, name: str) -> Blob | None:
+        reply = await self.client.request("GET", f"download/{self._path(name)}", {"alt": "media"})
+        if reply.status_code == 404 and not fault_of(reply).no_bucket:
+            return None
+        if not reply.ok:
+            raise error_for(reply, "read", f"{self.url}/{name}")
+        with understood(self.url):
+            return Blob(reply.body, reply.headers["x-goog-generation"])
+
+    async def put(self, name: str, data: bytes, expect: str | None) -> str | None:
+        # One request at any size. Multipart, since fake-gcs-server heeds conditions on no other.
+        boundary = secrets.token_hex(16)
+        head = (
+            f"--{boundary}\r\nContent-Type: application/json; charset=UTF-8\r\n\r\n"
+            f"{orjson.dumps({'name': self.prefix + name}).decode()}\r\n"
+            f"--{boundary}\r\nContent-Type: application/octet-stream\r\n\r\n"
+        )
+        query = {
+            "uploadType": "multipart",
+            "ifGenerationMatch": expect or "0",
+            "kmsKeyName": self.client.kms_key_name,
+            "fields": "generation",
+        }
+        body = head.encode(), data, f"\r\n--{boundary}--".encode()
+        reply = await self.client.request(
+            "POST",
+            f"upload/{self._objects}",
+            query,
+            body,
+            f"multipart/related; boundary={boundary}",
+        )
+        if reply.ok:
+            with understood(self.url):
+                return str(orjson.loads(reply.body)["generation"])
+        fault = fault_of(reply)
+        if reply.status_code == 412 and not fault.against_policy:
+            return None
+        if expect is None and fault.locked:  # only an object that exists can be locked
+            return None
+        raise error_for(reply, "write", f"{self.url}/{name}")
+
+    async def page(
+        self, prefix: str, *, after: str, delimited: bool, limit: int, cursor: str | None
+    ) -> Page:
+        query: dict[str, str | int | None] = {
+            "prefix": self.prefix + prefix,
+            "startOffset": after and self.prefix + after,
+            "delimiter": "/" if delimited else None,
+            "maxResults": limit,
+            "pageToken": cursor,
+            "fields": _LISTED,
+            "prettyPrint": "false",
+        }
+        reply = await self.client.request("GET", self._objects, query)
+        if not reply.ok:
+            raise error_for(reply, "list", f"{self.url}/{prefix}")
+        with understood(self.url):
+            return _parse_page(orjson.loads(reply.body), len(self.prefix))
+
+    async def delete(self, names: Sequence[str]) -> dict[str, str]:
+        return await delete_each(self._delete, names)
+
+    async def close(self) -> None:
+        await self.client.connections.close()
+
+    async def _delete(self, name: str) -> str | None:
+        reply = await self.client.request("DELETE", self._path(name), {})
+        if reply.ok:
+            return None
+        fault = fault_of(reply)
+        if reply.status_code == 404 and not fault.no_bucket:
+            return None
+        error = error_for(reply, "delete", f"{self.url}/{name}")
+        if reply.status_code != 403 or isinstance(error, UnavailableError):
+            raise error
+        return f"{fault.reason or 'forbidden'}: {fault.message}"
+
+    def _path(self, name: str) -> str:
+        return f"{self._objects}/{quote(self.prefix + name, safe='')}"
+
+
+def _parse_page(listing: dict[str, Any], root: int) -> Page:
+    objects = [
+        Stat(
+            item["name"][root:],
+            int(item["size"]),
+            str(item["generation"]),
+            # Not `updated`, which also moves with a hold or a change of storage class.
+            datetime.fromisoformat(item["timeCreated"]).timestamp(),
+        )
+        for item in listing.get("items", ())
+        if not item["name"].endswith("/")  # what the console makes to show an empty folder
+    ]
+    folders = [folder[root:] for folder in listing.get("prefixes", ())]
+    return Page(objects, folders, listing.get("nextPageToken") or None)

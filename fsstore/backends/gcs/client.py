@@ -1,0 +1,114 @@
+"""Authorised requests to the JSON API, with the settings that gcsfs works out."""
+
+import asyncio
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import aiohttp
+import google.auth
+import requests
+from fsspec.config import apply_config
+from gcsfs.core import GCSFileSystem  # the package's default class would open gRPC channels
+from google.auth.exceptions import GoogleAuthError, TransportError
+from google.auth.transport.requests import Request
+
+from fsstore.backends.http import CONNECT_SECONDS, STALL_SECONDS, Connections, Reply, disarm
+from fsstore.errors import ConfigurationError, UnavailableError
+
+_SIGN_IN = (
+    "Run `gcloud auth application-default login`, point GOOGLE_APPLICATION_CREDENTIALS at a key "
+    "file, or give `token` in storage_options ('anon' for an emulator)."
+)
+
+
+class GcsClient:
+    """Makes each request once. What a reply means is for the caller and `errors.py` to say."""
+
+    def __init__(self, fs: Any, connections: Connections, kms_key_name: str | None) -> None:
+        self.endpoint: str = fs._location.rstrip("/")
+        self.kms_key_name = kms_key_name
+        self.connections = connections
+        self._billing: dict[str, str] = fs._get_params({})  # userProject, where the requester pays
+        self._credentials = fs.credentials.credentials
+        self._refreshing = asyncio.Lock()
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str | int | None],
+        body: Sequence[bytes] = (),
+        content_type: str = "application/json",
+    ) -> Reply:
+        """Call an escaped path such as `storage/v1/b/name`. Empty parameters are left out."""
+        given = {name: value for name, value in query.items() if value not in (None, "")}
+        url = f"{self.endpoint}/{path}?{urlencode(given | self._billing, quote_via=quote)}"
+        headers = {"Content-Type": content_type} if body else {}
+        if self._credentials is not None:
+            if not self._credentials.valid:
+                await self._refresh()
+            self._credentials.apply(headers)
+        return await self.connections.send(method, url, headers, body)
+
+    async def _refresh(self) -> None:
+        try:
+            async with asyncio.timeout(STALL_SECONDS), self._refreshing:
+                if not self._credentials.valid:
+                    await asyncio.to_thread(_fetch_token, self._credentials)
+        except (GoogleAuthError, OSError, ValueError) as error:
+            if _is_passing(error):
+                raise UnavailableError("Google's token service did not answer.") from None
+            # Only OAuth's error code is repeated: the rest may quote a credential.
+            code = re.search(r"\b(invalid|unauthorized|access|disabled)_[a-z]+", str(error))
+            cause = code[0] if code else type(error).__name__
+            raise ConfigurationError(
+                f"The Google credentials did not yield a token ({cause}). {_SIGN_IN}"
+            ) from None
+
+
+async def open_client(options: Mapping[str, Any]) -> GcsClient:
+    settings = apply_config(GCSFileSystem, dict(options))
+    kms_key_name = settings.pop("kms_key_name", None)  # gcsfs takes it only call by call
+    try:
+        fs = await asyncio.to_thread(_open_filesystem, settings)
+        session = await fs._set_session()
+    except Exception as error:  # of many kinds, and some quote the key that they could not parse
+        raise ConfigurationError(
+            f"The Google credentials or storage_options cannot be used ({type(error).__name__}). "
+            + _SIGN_IN
+        ) from None
+    disarm(fs)
+    timeout = fs.requests_timeout
+    if not isinstance(timeout, aiohttp.ClientTimeout):
+        timeout = aiohttp.ClientTimeout(total=timeout)
+    return GcsClient(fs, Connections(session, timeout), kms_key_name)
+
+
+def _open_filesystem(settings: dict[str, Any]) -> Any:
+    if settings.get("token") is None:
+        # Left to itself, gcsfs passes over credentials that are broken and goes on anonymously.
+        scope = (
+            f"https://www.googleapis.com/auth/devstorage.{settings.get('access', 'full_control')}"
+        )
+        settings["token"], project = google.auth.default(scopes=[scope])
+        settings.setdefault("project", project or "")
+    if settings.get("requests_timeout") is None:
+        settings["requests_timeout"] = (settings.get("session_kwargs") or {}).get(
+            "timeout", aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=STALL_SECONDS)
+        )
+    return GCSFileSystem(**settings | {"asynchronous": True, "skip_instance_cache": True})
+
+
+def _fetch_token(credentials: Any) -> None:
+    with requests.Session() as session:
+        credentials.refresh(Request(session))
+
+
+def _is_passing(error: BaseException) -> bool:
+    # A metadata server that is out of reach shows as a RefreshError with a TransportError behind.
+    unreachable = any(
+        isinstance(e, TransportError | TimeoutError) for e in (error, error.__cause__)
+    )
+    return unreachable or bool(getattr(error, "retryable", False))

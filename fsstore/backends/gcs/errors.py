@@ -1,0 +1,63 @@
+"""What a failed reply from GCS means."""
+
+from typing import NamedTuple
+
+import orjson
+
+from fsstore.backends.http import Reply
+from fsstore.errors import ConfigurationError, FsStoreError, UnavailableError
+
+_THROTTLED = ("rateLimitExceeded", "userRateLimitExceeded")  # these can come as a 403
+
+
+class Fault(NamedTuple):
+    reason: str
+    message: str
+
+    @property
+    def no_bucket(self) -> bool:
+        """A missing object has the same status and reason, so only the words tell."""
+        return self.message.startswith("The specified bucket")
+
+    @property
+    def locked(self) -> bool:
+        """A hold is documented to have a reason of its own, but comes as a plain `forbidden`."""
+        reasons = ("retentionPolicyNotMet", "objectUnderActiveHold")
+        return self.reason in reasons or "until hold is removed" in self.message
+
+    @property
+    def against_policy(self) -> bool:
+        """An organisation's constraint, such as one that demands a KMS key, also fails with 412."""
+        return self.reason == "orgPolicyConstraintFailed" or "violates" in self.message
+
+
+def fault_of(reply: Reply) -> Fault:
+    try:
+        error = orjson.loads(reply.body)["error"]
+        return Fault((error.get("errors") or [{}])[0].get("reason", ""), error["message"])
+    except (ValueError, LookupError, TypeError, AttributeError):  # a download fails in plain text
+        text = reply.body[:500].decode(errors="replace")
+        return Fault("", "" if text.startswith("<") else text)
+
+
+def error_for(reply: Reply, action: str, place: str) -> FsStoreError:
+    """The error to raise for a reply that is neither a success nor an expected refusal."""
+    status, fault = reply.status_code, fault_of(reply)
+    said = f"{status} {fault.reason}".strip()
+    if reply.passing or status == 409 or fault.reason in _THROTTLED:
+        return UnavailableError(f"GCS could not {action} {place} just now ({said}).")
+    if fault.locked:
+        advice = (
+            "A retention policy or a hold protects it. If the bucket is write-once, keep "
+            "summaries in another one with summaries_url."
+        )
+    elif status == 401:
+        advice = "The credentials are missing, expired or revoked. Sign in again."
+    elif status == 403:
+        advice = "Access is denied. The role roles/storage.objectUser on the bucket is enough."
+    elif status == 404:
+        advice = "The bucket does not exist. Create it, or correct the URL."
+    else:
+        advice = "Check storage_options and the bucket's settings."
+    detail = f"{said}: {fault.message}" if fault.message else said
+    return ConfigurationError(f"GCS refused to {action} {place} ({detail}). {advice}")

@@ -1,0 +1,134 @@
+"""What the GCS and Azure backends share: one HTTP request, made once.
+
+Their filesystems settle the endpoint and the credentials. Their calls are not used, since they
+retry by themselves and drop the part of a reply that tells one failure from another.
+"""
+
+import asyncio
+import os
+import weakref
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import aiohttp
+from yarl import URL
+
+from fsstore.errors import ConfigurationError, UnavailableError
+from fsstore.runtime import each
+
+CONNECT_SECONDS = 3.0
+STALL_SECONDS = 10.0
+CHUNK = 64 * 1024  # what aiohttp buffers without waiting for the peer
+DELETES_AT_ONCE = 32
+
+
+class Reply(NamedTuple):
+    status_code: int
+    headers: Mapping[str, str]
+    body: bytes
+
+    @property
+    def ok(self) -> bool:
+        return 200 <= self.status_code < 300
+
+    @property
+    def passing(self) -> bool:
+        """Whether the same request may succeed later."""
+        return self.status_code in (408, 429, 499) or (500 <= self.status_code != 501)
+
+
+class Connections:
+    """A pool of connections. aiohttp's default of 100 holds every request that may be in flight."""
+
+    def __init__(self, session: aiohttp.ClientSession, timeout: aiohttp.ClientTimeout) -> None:
+        session._retry_connection = False  # or it sends a request again after a disconnect
+        self.timeout = timeout
+        self._session = session
+
+    async def send(
+        self, method: str, url: str, headers: Mapping[str, str], body: Sequence[bytes] = ()
+    ) -> Reply:
+        """Send `body`'s parts to a URL that is already escaped. Any status is a reply."""
+        target, size = URL(url, encoded=True), sum(map(len, body))
+        try:
+            async with (
+                asyncio.timeout(None) as stall,
+                self._session.request(
+                    method,
+                    target,
+                    headers={**headers, "Content-Length": str(size)} if body else headers,
+                    data=self._stream(body, stall) if size > CHUNK else b"".join(body) or None,
+                    timeout=self.timeout,
+                    allow_redirects=False,
+                ) as response,
+            ):
+                return Reply(response.status, response.headers, await response.read())
+        # aiohttp's errors quote the URL, which may hold a signature, so none is chained.
+        except aiohttp.ClientConnectorCertificateError:
+            raise ConfigurationError(
+                f"The certificate of {target.host} is not trusted. Check the endpoint, or name "
+                "your authority's certificate in SSL_CERT_FILE."
+            ) from None
+        except (aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError):
+            raise ConfigurationError(
+                "The endpoint or the proxy is not a URL. Write it as https://host."
+            ) from None
+        except (aiohttp.ClientError, OSError) as error:
+            raise UnavailableError(f"{target.host} did not answer: {_cause(error)}.") from None
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def _stream(self, body: Sequence[bytes], stall: asyncio.Timeout) -> AsyncIterator[bytes]:
+        """Bound each pause of an upload: aiohttp's read timeout starts only once all is sent."""
+        loop, patience = asyncio.get_running_loop(), self.timeout.sock_read
+        for part in body:
+            for start in range(0, len(part), CHUNK):
+                if patience and not stall.expired():
+                    stall.reschedule(loop.time() + patience)
+                yield part[start : start + CHUNK]
+                await asyncio.sleep(0)  # a fast peer would never let another request run
+
+
+@contextmanager
+def understood(url: str) -> Iterator[None]:
+    """Turn a success that cannot be parsed, such as a proxy's sign-in page, into our error."""
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, AttributeError, SyntaxError) as error:
+        raise ConfigurationError(
+            f"The server behind {url} does not answer as the provider does. Check the endpoint "
+            "and any proxy."
+        ) from error
+
+
+async def delete_each(
+    delete: Callable[[str], Awaitable[str | None]], names: Sequence[str]
+) -> dict[str, str]:
+    """Run `delete`, which returns storage's reason if it refuses, on every name."""
+    refused: dict[str, str] = {}
+
+    async def attempt(name: str) -> None:
+        if reason := await delete(name):
+            refused[name] = reason
+
+    await each(attempt, names, width=min(len(names), DELETES_AT_ONCE))
+    return refused
+
+
+def disarm(filesystem: object) -> None:
+    """Cancel a filesystem's finalisers. In a forked child they wait on a loop that is gone."""
+    for reference in weakref.getweakrefs(filesystem):
+        if isinstance(reference.__callback__, weakref.finalize):
+            reference.__callback__.detach()
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, TimeoutError):
+        return "timed out"
+    if isinstance(error, aiohttp.ClientConnectorDNSError):
+        return "its name was not found"
+    if isinstance(error, OSError) and error.errno and not isinstance(error, aiohttp.ClientSSLError):
+        return os.strerror(error.errno).lower()
+    return type(error).__name__
