@@ -25,10 +25,9 @@ _DEFAULTS = {
     "read_timeout": 10,
     "max_pool_connections": 64,
     "retries": {"total_max_attempts": 1},
+    "parameter_validation": False,
 }
-_AWS_HOST = re.compile(
-    r"(.+\.)?s3(express)?([.-][\w.-]+)?(?<!\.elb)\.(amazonaws\.com(\.cn)?|api\.aws)"
-)
+_AWS_HOST = re.compile(r"(?!.*\.elb\.)(.+\.)?s3([.-][\w.-]+)?\.amazonaws\.com(\.cn)?")
 
 
 def open_filesystem(url: str, options: Mapping[str, Any]) -> Any:
@@ -46,8 +45,14 @@ def open_filesystem(url: str, options: Mapping[str, Any]) -> Any:
         client = asyncio.run(fs.set_session())
         if client.meta.config.signature_version is not UNSIGNED and not client._get_credentials():
             raise NoCredentialsError  # now, since this client would never look for them again
-    client.meta.events.register("before-call.s3.PutObject", _checksum_in_header)
-    client.meta.events.register_first("before-parse.s3.ListObjectsV2", _parse_listing)
+        for name in fs.s3_additional_kwargs:
+            _check_parameter(name, client.meta.service_model)
+    events = client.meta.events
+    events.register("before-call.s3.PutObject", _checksum_in_header)
+    events.register("before-parse.s3.PutObject", _parse_only_etag)
+    events.register("before-parse.s3.GetObject", _parse_only_etag)
+    # The wildcard puts it ahead of the hook in which botocore parses the XML to look for an error.
+    events.register("before-parse.*.ListObjectsV2", _parse_listing)
     return fs
 
 
@@ -90,6 +95,13 @@ class _WatchedBody(io.BytesIO):
         return super().read(size)
 
 
+def _check_parameter(name: str, service: Any) -> None:
+    """s3fs drops a misspelt parameter in silence, and with it perhaps the encryption."""
+    inputs = (service.operation_model(it).input_shape for it in service.operation_names)
+    if not any(shape and name in shape.members for shape in inputs):
+        raise ValueError(f"s3_additional_kwargs has {name!r}, which no S3 request takes")
+
+
 def _checksum_in_header(context: dict[str, Any], **_: Any) -> None:
     """Over TLS botocore would stream the body with the checksum as a trailer.
 
@@ -97,6 +109,14 @@ def _checksum_in_header(context: dict[str, Any], **_: Any) -> None:
     """
     if algorithm := context.get("checksum", {}).get("request_algorithm"):
         algorithm["in"] = "header"
+
+
+def _parse_only_etag(response_dict: dict[str, Any], **_: Any) -> None:
+    """Parsing the dates and forty other headers would be a quarter of the cost of a GET."""
+    if response_dict["status_code"] == 200:
+        headers = response_dict["headers"]
+        wanted = ("ETag", "x-amz-request-id", "x-amz-id-2")  # the ids are for the user's tracing
+        response_dict["headers"] = {name: headers[name] for name in wanted if name in headers}
 
 
 def _parse_listing(

@@ -114,10 +114,12 @@ def _explain(error: Exception) -> tuple[type[FsStoreError], str]:
             "AWS_PROFILE, or give key and secret in storage_options."
         )
     if isinstance(error, boto.SSLError):
-        return ConfigurationError, (
-            "the TLS handshake failed. Check endpoint_url; for a private certificate authority, "
-            "set verify in storage_options['client_kwargs']."
-        )
+        if isinstance(error.kwargs["error"], aiohttp.ClientConnectorCertificateError):
+            return ConfigurationError, (
+                "the server's certificate is not trusted. For a private certificate authority, "
+                "set verify in storage_options['client_kwargs'] to its file."
+            )
+        return UnavailableError, "the TLS handshake failed. Does the endpoint speak HTTPS?"
     if isinstance(error, boto.EndpointConnectionError | boto.ConnectTimeoutError):
         return UnavailableError, f"the server cannot be reached ({name})."
     if isinstance(error, _BROKEN_EXCHANGE):
