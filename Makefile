@@ -1,0 +1,41 @@
+# Every target sets up what it needs: .venv for Python packages, .tools for test servers.
+
+PYTHON ?= python3
+BIN := .venv/bin
+AZURITE := .tools/node_modules/.bin/azurite-blob
+
+export PATH := $(CURDIR)/.tools/minio/bin:$(CURDIR)/.tools/node_modules/.bin:$(PATH)
+
+.PHONY: test lint demo bench clean
+
+test: lint $(AZURITE)
+	$(BIN)/pytest -n 2 -rs $(ARGS)
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# STORE=s3://bucket/prefix runs it on a bucket.
+demo: .venv/installed
+	$(BIN)/python examples/demo.py $(if $(STORE),--store '$(STORE)')
+
+bench: .venv/installed
+	$(BIN)/python -m benchmarks $(ARGS)
+
+clean:
+	rm -rf .venv .tools
+
+.venv/installed: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "Python 3.11 or later is needed: run make PYTHON=/path/to/it"; exit 1; }
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	touch $@
+
+$(AZURITE):
+ifneq ($(shell command -v npm),)
+	npm install --prefix .tools --no-audit --no-fund --loglevel=error azurite@3.35.0
+else
+	@echo "Node.js is not installed, so the Azure tests, which need Azurite, will be skipped."
+endif
