@@ -61,6 +61,7 @@ class Connections:
                     data=self._stream(body, stall) if size > CHUNK else b"".join(body) or None,
                     timeout=self.timeout,
                     allow_redirects=False,
+                    raise_for_status=False,
                 ) as response,
             ):
                 return Reply(response.status, response.headers, await response.read())

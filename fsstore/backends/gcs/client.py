@@ -75,6 +75,8 @@ async def open_client(options: Mapping[str, Any]) -> GcsClient:
         fs = await asyncio.to_thread(_open_filesystem, settings)
         session = await fs._set_session()
     except Exception as error:  # of many kinds, and some quote the key that they could not parse
+        if _is_passing(error):
+            raise UnavailableError("Google's token service did not answer.") from None
         raise ConfigurationError(
             f"The Google credentials or storage_options cannot be used ({type(error).__name__}). "
             + _SIGN_IN
