@@ -1,17 +1,22 @@
 """Clocks, chance and concurrency, in one place so that a simulation can stand in for them."""
 
 import asyncio
+import math
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from dataclasses import dataclass, field
 from random import Random, SystemRandom
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 MINUTE = 60
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
+
+TRUST = HOUR
+"""How long what was read may be acted on. Nothing that a writer relies on goes within a day."""
 
 
 class Moment(NamedTuple):
@@ -21,6 +26,9 @@ class Moment(NamedTuple):
     monotonic: float
 
 
+NEVER = Moment(-math.inf, -math.inf)
+
+
 @dataclass(slots=True)
 class Host:
     """The machine that a store runs on."""
@@ -28,6 +36,7 @@ class Host:
     wall: Callable[[], float] = time.time
     monotonic: Callable[[], float] = time.monotonic
     random: Random = field(default_factory=SystemRandom)
+    tasks: set[asyncio.Task[Any]] = field(default_factory=set)
     _stamped: float = 0.0
 
     def now(self) -> Moment:
@@ -45,6 +54,18 @@ class Host:
     def new_id(self) -> str:
         return f"{self.random.getrandbits(64):016x}"
 
+    def spawn(self, job: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Start a job that nobody may come back for. It stays in `tasks` until it is done."""
+        task = asyncio.create_task(job)
+        self.tasks.add(task)
+        task.add_done_callback(self._reap)
+        return task
+
+    def _reap(self, task: asyncio.Task[Any]) -> None:
+        self.tasks.discard(task)
+        if not task.cancelled():
+            task.exception()  # or asyncio would print it
+
 
 async def together(*jobs: Awaitable[T]) -> list[T]:
     """Run jobs at once. If any fails, let all finish and raise the first one's error."""
@@ -53,6 +74,12 @@ async def together(*jobs: Awaitable[T]) -> list[T]:
         if isinstance(result, BaseException):
             raise result
     return results  # type: ignore[return-value]
+
+
+async def both(first: Awaitable[T], second: Awaitable[U]) -> tuple[T, U]:
+    """`together`, for two jobs whose results differ in type."""
+    results: list[Any] = await together(first, second)
+    return results[0], results[1]
 
 
 async def each(job: Callable[[T], Awaitable[None]], items: Iterable[T], *, width: int) -> None:

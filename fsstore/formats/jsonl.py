@@ -1,7 +1,7 @@
 """Entries as JSON lines: whatever goes in comes back deep-equal, or is refused."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import orjson
@@ -62,9 +62,8 @@ def freeze(entries: Sequence[Any]) -> Batch:
     return Batch(lines, copies, dialect)
 
 
-def parse(body: bytes, dialect: Dialect) -> list[Entry]:
-    """The entries of lines that each end in LF."""
-    return list(map(orjson.loads if dialect == "plain" else json.loads, body.split(b"\n")[:-1]))
+def parse(lines: Iterable[bytes], dialect: Dialect) -> list[Entry]:
+    return list(map(orjson.loads if dialect == "plain" else json.loads, lines))
 
 
 def fingerprint(entry: Entry) -> int:

@@ -1,0 +1,83 @@
+"""The envelope of every object: a JSON header line that opens with the SHA-256 of all the rest."""
+
+import json
+import sys
+from collections.abc import Callable, Mapping
+from hashlib import sha256
+from typing import Any
+
+import orjson
+
+from fsstore.errors import ConfigurationError
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+FORMAT = 1
+
+_OPENING = b'{"sha256":"'
+_SEALED_FROM = len(_OPENING) + 64 + len(b'",')
+
+
+class CorruptError(Exception):
+    """These bytes are not what was written. The message completes "The object ..."."""
+
+
+def seal(kind: str, fields: Mapping[str, Any], body: bytes = b"") -> tuple[bytes, str]:
+    """An object's bytes, and their digest."""
+    header = {"type": f"fsstore.{kind}", "format": FORMAT, **fields, "bytes": len(body)}
+    line = json.dumps(header, separators=(",", ":"))[1:].encode() + b"\n"
+    hashed = sha256(line)
+    hashed.update(body)
+    digest = hashed.hexdigest()
+    return b"".join((_OPENING, digest.encode(), b'",', line, body)), digest
+
+
+def unseal(
+    kind: str, data: bytes, start: int = 0, loads: Callable[[bytes], Any] = orjson.loads
+) -> tuple[dict[str, Any], int]:
+    """The verified header of the object at `start`, and where the object ends."""
+    body = data.find(b"\n", start) + 1
+    try:
+        header = loads(data[start:body])
+        version, end = header["format"], body + header["bytes"]
+        digest = sha256(memoryview(data)[start + _SEALED_FROM : end]).hexdigest()
+    except (ValueError, TypeError, KeyError, RecursionError):
+        raise CorruptError("has no readable header") from None
+    if not body <= end <= len(data):
+        raise CorruptError("is cut short")
+    if not data.startswith(b'%s%s",' % (_OPENING, digest.encode()), start):
+        claim = "" if version == FORMAT else f" and claims format {version!r:.20}"
+        raise CorruptError(f"fails its checksum{claim}")
+    check_format(version)
+    if header.get("type") != f"fsstore.{kind}":
+        raise CorruptError(f"is not a {kind}")
+    return header, end
+
+
+def check_format(version: object) -> None:
+    if version != FORMAT:
+        raise ConfigurationError(
+            f"This store holds format {version!r:.20}, and this fsstore reads only format "
+            f"{FORMAT}. Upgrade fsstore."
+        )
+
+
+def compress(data: bytes, level: int = 3) -> bytes:
+    return zstd.compress(data, level)
+
+
+def expand(data: bytes, limit: int) -> bytes:
+    """Decompress one zstd frame, never past `limit` bytes."""
+    decompressor = zstd.ZstdDecompressor()
+    try:
+        expanded = decompressor.decompress(data, max_length=limit + 1)
+    except zstd.ZstdError:
+        raise CorruptError("is not valid zstd") from None
+    if len(expanded) > limit:
+        raise CorruptError(f"expands past {limit} bytes")
+    if not decompressor.eof or decompressor.unused_data:
+        raise CorruptError("is cut short or has bytes added")
+    return expanded

@@ -1,0 +1,133 @@
+"""Segments, packs of them, and deletion markers."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from fsstore.formats.jsonl import MAX_BATCH_BYTES, Dialect, Entry, parse
+from fsstore.formats.names import SEGMENT, Piece
+from fsstore.formats.order import Edit
+from fsstore.formats.seal import CorruptError, expand, seal, unseal
+
+MAX_PACK_BYTES = MAX_BATCH_BYTES + 64 * 2**20
+
+Span = tuple[int, int]
+"""Segment numbers from the first to the last, both included."""
+
+
+@dataclass(slots=True)
+class Header:
+    """A segment's first line. docs/format.md describes each field."""
+
+    log: str
+    number: int
+    id: str
+    prev: str | None
+    time: float
+    count: int = 0
+    json: Dialect = "plain"
+    edits: tuple[Edit, ...] = ()
+    end: bool = False
+    dated: float | None = None
+    source: dict[str, Any] | None = None
+    # Carried from each segment to the next, so that the newest speaks for the whole log:
+    birth: str = ""
+    renewed: float = 0.0
+    edited: bool = False
+    lost: tuple[Span, ...] = ()
+    compacted: int = 0
+
+    def successor(self, number: int, write_id: str, prev: str | None, time: float) -> "Header":
+        """A header that carries on from this one and says nothing new."""
+        blank = Header(self.log, number, write_id, prev, time)
+        return replace(blank, **{name: getattr(self, name) for name in _CARRIED})
+
+
+_CARRIED = ("birth", "renewed", "edited", "lost", "compacted")
+_OPTIONAL = ("edits", "end", "dated", "source", "edited", "lost", "compacted")
+_ALWAYS = ("log", "number", "id", "prev", "time", "count", "json", "birth", "renewed")
+
+
+class Segment(NamedTuple):
+    """One verified batch."""
+
+    header: Header
+    digest: str
+    data: bytes
+
+    def lines(self) -> list[bytes]:
+        return self.data.split(b"\n")[1:-1]
+
+    def entries(self) -> list[Entry]:
+        try:
+            entries = parse(self.lines(), self.header.json)
+        except (ValueError, RecursionError):
+            raise CorruptError("holds a line that is not JSON") from None
+        if len(entries) != self.header.count or not {dict}.issuperset(map(type, entries)):
+            raise CorruptError("does not hold the entries that its header counts")
+        return entries
+
+
+def encode(header: Header, lines: Iterable[bytes]) -> Segment:
+    fields = {name: getattr(header, name) for name in _ALWAYS}
+    fields |= {name: value for name in _OPTIONAL if (value := getattr(header, name))}
+    data, digest = seal("segment", fields, b"".join(lines))
+    return Segment(header, digest, data)
+
+
+def decode(piece: Piece, data: bytes) -> list[Segment]:
+    """The segments in an object, each verified and each where its header says it belongs."""
+    if piece.rank != SEGMENT:
+        data = expand(data, min(piece.size, MAX_PACK_BYTES))
+    folder = piece.name[: piece.name.rfind("/") + 1]
+    segments, start = [], 0
+    for number in range(piece.first, piece.last + 1):
+        fields, end = unseal("segment", data, start)
+        header = _header(fields)
+        if header.log != folder or header.number != number:
+            raise CorruptError("belongs somewhere else")
+        segments.append(Segment(header, fields["sha256"], data[start:end]))
+        start = end
+    if start != len(data) or not segments:
+        raise CorruptError("has bytes added")
+    return segments
+
+
+def encode_marker(folder: str, time: float) -> bytes:
+    return seal("deleted", {"log": folder, "time": time})[0]
+
+
+def marks(data: bytes, folder: str) -> bool:
+    """Whether these bytes are this life's own deletion marker. No other hides a log."""
+    try:
+        return unseal("deleted", data)[0].get("log") == folder
+    except CorruptError:
+        return False
+
+
+def _header(fields: dict[str, Any]) -> Header:
+    try:
+        header = Header(
+            fields["log"],
+            int(fields["number"]),
+            str(fields["id"]),
+            fields["prev"],
+            float(fields["time"]),
+            int(fields["count"]),
+            fields["json"],
+            birth=str(fields["birth"]),
+            renewed=float(fields["renewed"]),
+        )
+        if not fields.keys().isdisjoint(_OPTIONAL):
+            header.edits = tuple(
+                Edit(op, (int(a), int(b)), int(count), (int(c), int(d)))
+                for op, (a, b), count, (c, d) in fields.get("edits", ())
+            )
+            header.lost = tuple((int(a), int(b)) for a, b in fields.get("lost", ()))
+            header.end, header.edited = bool(fields.get("end")), bool(fields.get("edited"))
+            header.dated = float(fields.get("dated", 0)) or None
+            header.source = dict(fields.get("source", {})) or None
+            header.compacted = int(fields.get("compacted", 0))
+    except (KeyError, TypeError, ValueError):
+        raise CorruptError("has a malformed header") from None
+    return header

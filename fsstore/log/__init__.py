@@ -1,0 +1,1 @@
+"""One numbered log: finding, reading, appending to and packing it."""

@@ -1,0 +1,209 @@
+"""Reading a log: its newest life, whole or with each fault named."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Protocol
+
+from fsstore.backends.storage import Storage
+from fsstore.errors import DamagedLogError
+from fsstore.formats.jsonl import Entry
+from fsstore.formats.names import MARKER, SEGMENT, segment_name
+from fsstore.formats.redelivery import Outline, Seen
+from fsstore.formats.runs import arrange
+from fsstore.formats.seal import CorruptError
+from fsstore.formats.segment import Header, Segment
+from fsstore.log.packing import PACK_EVERY
+from fsstore.log.reading import WINDOW_BYTES, Fault, Fetcher, LifeEndedError, Reading
+from fsstore.log.survey import Life, is_deleted, newest, tile
+from fsstore.log.tail import Tail
+from fsstore.runtime import TRUST, both
+
+
+class Depth(IntEnum):
+    """How much of a log a read takes in."""
+
+    HEAD = 0  # the newest segment alone
+    SEEN = 1  # every segment, keeping which uuids are stored
+    OUTLINE = 2  # and where each entry stands
+    ENTRIES = 3  # every segment, keeping the uuids and the entries
+
+
+class Witness(Protocol):
+    """A record, kept elsewhere, of how far a log had come."""
+
+    @property
+    def life(self) -> int: ...
+    @property
+    def birth(self) -> str: ...
+    @property
+    def last(self) -> int: ...
+    @property
+    def digest(self) -> str | None: ...
+    @property
+    def time(self) -> float: ...
+    @property
+    def deleted(self) -> bool: ...
+
+
+@dataclass(slots=True)
+class View:
+    """The result of a read. `faults` leaves out the losses that a repair has accepted."""
+
+    tail: Tail
+    faults: list[Fault] = field(default_factory=list)
+    entries: list[Entry] = field(default_factory=list)
+
+
+Summons = Callable[[], Awaitable[Witness | None]]
+
+
+async def no_witness() -> None:
+    return None
+
+
+async def read(fetcher: Fetcher, log: str, depth: Depth, summon: Summons = no_witness) -> View:
+    """Read the life that counts. A deleted log reads as the empty life that comes next."""
+    storage = fetcher.storage
+
+    def ask_early(life: Life) -> None:
+        # Beside the rest of the listing: the packs, and the few segments that can follow them.
+        if depth > Depth.HEAD:
+            fetcher.ask_ahead(tile(life.pieces))
+            for number in range(packed := life.packed, packed + PACK_EVERY):
+                fetcher.ask(segment_name(life.folder, number))
+
+    started = storage.host.now()
+    life, witness = await both(newest(storage, log, meanwhile=ask_early), summon())
+    if storage.host.since(started) > TRUST:  # frozen: neither answer is worth anything now
+        return await read(Fetcher(storage), log, depth, summon)
+    if witness and not witness.deleted and (witness.life, witness.last) > (life.number, life.last):
+        life = await newest(storage, log)  # the witness may merely be the later of the two
+    while True:
+        try:
+            view = await _read_newest(fetcher, life, depth, witness)
+        except LifeEndedError:
+            life = await newest(storage, log)
+        else:
+            view.tail.checked = started
+            return view
+
+
+async def read_life(
+    fetcher: Fetcher, life: Life, depth: Depth, witness: Witness | None = None, birth: str = ""
+) -> View:
+    """Read one life, deleted or not."""
+    tail = Tail(life.log, life.number, fetcher.storage.host.now())
+    tail.seen = Seen() if depth > Depth.HEAD else None
+    tail.outline = Outline() if depth == Depth.OUTLINE else None
+    start = max(life.last, 0) if depth == Depth.HEAD else 0
+    reading = Reading(fetcher, life, start, birth=birth)
+    headers: list[Header] = []
+    batches: dict[int, list[Entry]] = {}
+    async for segment in reading:
+        number, piece = segment.header.number, reading.used[-1]
+        try:
+            entries = segment.entries() if depth > Depth.HEAD else None
+        except CorruptError as error:
+            reading.faults.append(Fault(number, number, piece.name, str(error)))
+            continue
+        tail.absorb(segment, entries)
+        if piece.rank == SEGMENT and number > life.last - 2 * PACK_EVERY:
+            tail.remember(piece, segment)
+        if entries and depth == Depth.ENTRIES:
+            batches[number] = entries
+        if depth == Depth.ENTRIES:
+            headers.append(segment.header)
+        if witness and _contradicts(witness, segment):
+            reason = "is not the segment that the summary recorded"
+            reading.faults.append(Fault(number, number, piece.name, reason))
+    if depth == Depth.HEAD and reading.faults:
+        return await read_life(fetcher, life, Depth.SEEN, witness, birth)
+
+    tail.tiles = tile(life.pieces) if depth == Depth.HEAD else reading.used
+    tail.trim()
+    if tail.next <= life.last:  # the newest segments are damaged: write after them
+        times = (piece.modified for piece in life.pieces if piece.last >= tail.next)
+        tail.active = max(tail.active, *times)
+        tail.next, tail.prev, tail.ended = life.last + 1, None, False
+    accepted = tail.head.lost if tail.head else ()
+    faults = [fault for fault in reading.faults if not fault.within(accepted)]
+    return View(tail, faults, _transcript(headers, batches))
+
+
+async def stream(
+    storage: Storage, tail: Tail, last: int | None = None
+) -> AsyncIterator[tuple[Segment, int, int]]:
+    """The intact transcript in order, as segments and line ranges, in bounded memory."""
+    if not (tail.head and tail.head.edited):
+        async for segment in tail.reading(storage, 0, last):
+            yield segment, 0, segment.header.count
+        return
+    shelf = _Shelf()
+    headers = [shelf.add(segment).header async for segment in tail.reading(storage, 0, last)]
+    for number, start, stop in arrange(headers):
+        if number not in shelf.segments:
+            piece = next((p for p in tail.tiles if p.first <= number <= p.last), None)
+            span = (piece.first, piece.last) if piece else (number, number)
+            async for segment in tail.reading(storage, *span):
+                shelf.add(segment)
+        if number not in shelf.segments:
+            name = storage.locate(segment_name(tail.folder, number))
+            raise DamagedLogError(f"{name} was lost during the read. Run `fsstore verify`.")
+        yield shelf.add(shelf.segments[number]), start, stop
+
+
+class _Shelf:
+    """The segments that were used last."""
+
+    def __init__(self) -> None:
+        self.segments: dict[int, Segment] = {}
+        self._size = 0
+
+    def add(self, segment: Segment) -> Segment:
+        if self.segments.pop(segment.header.number, None) is None:
+            self._size += len(segment.data)
+        while self.segments and self._size - len(segment.data) > 2 * WINDOW_BYTES:
+            self._size -= len(self.segments.pop(next(iter(self.segments))).data)
+        self.segments[segment.header.number] = segment
+        return segment
+
+
+async def _read_newest(fetcher: Fetcher, life: Life, depth: Depth, witness: Witness | None) -> View:
+    if life.marker and await is_deleted(fetcher.storage, life.folder):
+        life = Life(life.log, life.number + 1)
+    if witness and not witness.deleted and not life.pieces and witness.life > life.number:
+        life = Life(life.log, witness.life)
+    view = await read_life(fetcher, life, depth, witness)
+    sworn = witness.birth if witness and witness.life == life.number and not witness.deleted else ""
+    if sworn and view.tail.birth not in ("", sworn):
+        rival = await read_life(fetcher, life, depth, witness, sworn)
+        if rival.tail.birth:
+            view = rival
+        else:
+            view.faults.append(Fault(-1, -1, life.folder, "is not the log that was summarised"))
+    tail = view.tail
+    if witness and witness.life == tail.life and tail.birth in ("", witness.birth):
+        if witness.deleted:
+            tail.ended = tail.ended or bool(tail.birth or life.marker)
+        elif witness.last >= tail.next - 1:
+            if witness.last >= tail.next:
+                name = segment_name(tail.folder, tail.next)
+                view.faults.append(Fault(tail.next, witness.last, name, "is missing"))
+            tail.next, tail.prev, tail.birth = witness.last + 1, witness.digest, witness.birth
+            tail.active = max(tail.active, witness.time)
+    if life.marker:
+        view.faults.append(Fault(-1, -1, life.folder + MARKER, "is not this log's marker"))
+    return view
+
+
+def _contradicts(witness: Witness, segment: Segment) -> bool:
+    header = segment.header
+    same = witness.last == header.number and witness.birth == header.birth
+    return same and witness.digest not in (None, segment.digest)
+
+
+def _transcript(headers: list[Header], batches: dict[int, list[Entry]]) -> list[Entry]:
+    if not any(header.edits for header in headers):
+        return [entry for batch in batches.values() for entry in batch]
+    return [entry for n, start, stop in arrange(headers) for entry in batches[n][start:stop]]

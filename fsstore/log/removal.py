@@ -1,0 +1,38 @@
+"""Ending a life, and removing objects. No content leaves a life that has no marker."""
+
+from collections.abc import Sequence
+
+from fsstore.backends.storage import Storage
+from fsstore.errors import UnavailableError
+from fsstore.formats.names import MARKER
+from fsstore.formats.segment import encode_marker, marks
+from fsstore.runtime import TRUST, Moment
+
+
+async def mark_deleted(storage: Storage, folder: str, checked: Moment) -> None:
+    """From now on the life is absent, whatever remains of it or lands late."""
+    name, marker = folder + MARKER, encode_marker(folder, storage.host.wall())
+    expect = None
+    while True:
+        _refuse_if_stale(storage, checked)
+        if await storage.put(name, marker, expect):
+            return
+        blob = await storage.get(name)
+        if blob and marks(blob.data, folder):
+            return
+        expect = blob.version if blob else None
+
+
+async def remove(storage: Storage, names: Sequence[str], checked: Moment) -> dict[str, str]:
+    """Remove objects that were found needless at `checked`. Returns what storage refused."""
+    refused: dict[str, str] = {}
+    for start in range(0, len(names), 1000):
+        _refuse_if_stale(storage, checked)
+        refused |= await storage.delete(names[start : start + 1000])
+    return refused
+
+
+def _refuse_if_stale(storage: Storage, checked: Moment) -> None:
+    # After a long freeze, the same names may belong to a new log.
+    if storage.host.since(checked) > TRUST:
+        raise UnavailableError("A removal was held up for over an hour, and stopped. Try again.")

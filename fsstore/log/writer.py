@@ -1,0 +1,299 @@
+"""Appending to a log. Storage decides the order: whoever creates the next number has it."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from fsstore.backends.storage import Storage
+from fsstore.errors import FsStoreError
+from fsstore.formats.jsonl import Batch
+from fsstore.formats.names import SEGMENT, Piece, segment_name
+from fsstore.formats.redelivery import Carry, Plan, mark, plan
+from fsstore.formats.seal import CorruptError
+from fsstore.formats.segment import Header, Segment, decode, encode
+from fsstore.log.packing import pack_if_due
+from fsstore.log.reader import Depth, Summons, View, no_witness, read
+from fsstore.log.reading import Fetcher, Reading
+from fsstore.log.survey import is_deleted, newest
+from fsstore.log.tail import Tail
+from fsstore.runtime import NEVER, TRUST, Moment, together
+
+logger = logging.getLogger("fsstore")
+
+CARRY_SECONDS = 5.0
+
+
+class Sent(NamedTuple):
+    """A create that was sent, and so may have landed whatever came back."""
+
+    segment: Segment
+    when: Moment
+    carry: Carry | None
+
+    @property
+    def name(self) -> str:
+        return segment_name(self.segment.header.log, self.segment.header.number)
+
+
+@dataclass(slots=True)
+class Delivery:
+    """One batch that arrives as many writes, such as a file that is being imported."""
+
+    carry: Carry | None = None
+
+
+@dataclass(slots=True)
+class Write:
+    """One batch on its way into a log. However often it is tried, it is stored once."""
+
+    id: str
+    batch: Batch = field(default_factory=lambda: Batch([], []))
+    fields: dict[str, Any] = field(default_factory=dict)
+    """Header fields to set."""
+    verbatim: bool = False
+    """Store the batch as it is, without comparing it with the log."""
+    delivery: Delivery | None = None
+    follows: int | None = None
+    """The segment that a batch followed when an outage held it back."""
+    requires: Callable[[Tail], bool] | None = None
+    """The write is given up if the log does not pass this."""
+    sent: Sent | None = None
+    conflicts: int = 0
+
+    @classmethod
+    def note(cls, write_id: str, tail: Tail, **fields: Any) -> "Write":
+        """An empty segment for exactly the next number. It does not count as activity."""
+        place = tail.folder, tail.next
+        return cls(
+            write_id,
+            fields={"time": tail.active, "dated": tail.head and tail.head.dated, **fields},
+            verbatim=True,
+            requires=lambda found: (found.folder, found.next) == place,
+        )
+
+    @property
+    def is_activity(self) -> bool:
+        return "time" not in self.fields
+
+
+class Log:
+    """One log, and what this store remembers of it. One append runs at a time."""
+
+    def __init__(self, storage: Storage, prefix: str) -> None:
+        self.storage = storage
+        self.prefix = prefix
+        self.tail: Tail | None = None
+        self._ahead: Fetcher | None = None
+        self._ahead_bytes = 0
+        self._carried: tuple[str, Carry, Moment] | None = None
+
+    @property
+    def weight(self) -> int:
+        return 500 + self._ahead_bytes + (self.tail.weight if self.tail else 0)
+
+    def trusts(self, tail: Tail) -> bool:
+        return self.storage.host.since(tail.checked) <= TRUST
+
+    def known(self, depth: Depth = Depth.HEAD) -> Tail | None:
+        """What is remembered, if it is fresh and deep enough."""
+        tail = self.tail
+        if tail and self.trusts(tail) and (tail, tail.seen, tail.outline)[depth] is not None:
+            return tail
+        return None
+
+    async def read(self, depth: Depth, summon: Summons = no_witness) -> View:
+        fetcher, self._ahead, self._ahead_bytes = self._ahead, None, 0
+        view = await read(fetcher or Fetcher(self.storage), self.prefix, depth, summon)
+        self.tail = view.tail
+        return view
+
+    def read_ahead(self, pieces: list[Piece], budget: int) -> int:
+        """Start on what the next read will want. Returns the bytes asked for."""
+        self._ahead = Fetcher(self.storage)
+        self._ahead_bytes = self._ahead.ask_ahead(pieces, budget)
+        return self._ahead_bytes
+
+    def depth_for(self, write: Write) -> Depth:
+        """How well the log must be known to place this write."""
+        tail = self.tail
+        if write.verbatim:
+            return Depth.HEAD
+        if write.delivery or (
+            tail
+            and tail.seen
+            and (
+                self._carry(tail, write)
+                or _follows(tail, write) is not None
+                or tail.seen.overlaps(write.batch.entries)
+            )
+        ):
+            return Depth.OUTLINE
+        return Depth.SEEN
+
+    def place(self, tail: Tail, write: Write) -> Plan:
+        """Which of the entries are new, and where they go."""
+        entries = write.batch.entries
+        if tail.outline is None or self.depth_for(write) < Depth.OUTLINE:
+            return Plan(list(range(len(entries))), [], None)
+        return plan(
+            tail.outline,
+            list(map(mark, entries)),
+            tail.next,
+            carry=self._carry(tail, write),
+            follows=_follows(tail, write),
+            delivery=write.delivery is not None,
+        )
+
+    def placed(self, tail: Tail, write: Write, carry: Carry | None) -> None:
+        """Hand a batch's final position on to the next."""
+        if write.delivery:
+            write.delivery.carry = carry
+        elif not write.verbatim:
+            self._carried = (tail.birth, carry, self.storage.host.now()) if carry else None
+
+    async def create(self, tail: Tail, write: Write, change: Plan, parent: Tail | None) -> bool:
+        """Try for the next number. `False` means look at the log again and retry."""
+        host, number = self.storage.host, tail.next
+        batch = write.batch.select(change.keep)
+        segment = encode(self._header(tail, write, change), batch.lines)
+        sent = write.sent = Sent(segment, host.now(), change.carry)
+        if not self._trusts_both(tail, parent):
+            return False
+        version, alive, _ = await together(
+            self.storage.put(sent.name, segment.data),
+            self.is_alive(tail, parent),
+            # A pack holds old content, so it goes out only on fresh word that the log is alive.
+            pack_if_due(self.storage, tail, number if host.since(tail.checked) < 1 else 0),
+        )
+        if not self._trusts_both(tail, parent):
+            return False
+        if not alive:
+            await self._withdraw(write)
+            return False
+        if not isinstance(version, str):
+            write.conflicts += 1
+            if write.conflicts > 2:
+                await asyncio.sleep(host.random.uniform(0, min(0.02 * write.conflicts, 0.5)))
+            if not await self.catch_up(tail, width=min(2 * write.conflicts, 16)):
+                self.tail = None
+            return False
+        tail.extend(segment, version, batch.entries)
+        tail.checked = sent.when
+        return True
+
+    async def finish(self, tail: Tail, write: Write) -> None:
+        """What is left to do once a write is stored."""
+        if sent := write.sent:
+            await together(
+                self.storage.prove_conditions(sent.name, sent.segment.data),
+                pack_if_due(self.storage, tail, 0 if write.verbatim else tail.next - 1),
+            )
+
+    async def has_landed(self, tail: Tail, write: Write) -> bool:
+        """Whether an earlier try, whose outcome was a conflict or unknown, is in the log."""
+        if write.sent is None:
+            return False
+        header = write.sent.segment.header
+        if header.log != tail.folder or header.number >= tail.next:
+            return False
+        found = [s async for s in tail.reading(self.storage, header.number, header.number)]
+        if found and found[0].header.id == write.id:
+            write.sent = write.sent._replace(segment=found[0])
+            return True
+        write.sent = None
+        return False
+
+    async def withdraw_if_stray(self, write: Write) -> None:
+        """After a long freeze, take back a create that landed in a log that was gone by then."""
+        if write.sent is None or self.storage.host.since(write.sent.when) <= TRUST:
+            return
+        segment = write.sent.segment
+        header = segment.header
+        blob = await self.storage.get(write.sent.name)
+        if blob is None or blob.data != segment.data:
+            return
+        life = await newest(self.storage, self.prefix)
+        if life.folder == header.log and not life.marker:
+            reading = Reading(Fetcher(self.storage), life, max(header.number - 1, 0), header.number)
+            chain = [found.digest async for found in reading]
+            if chain == [digest for digest in (header.prev, segment.digest) if digest]:
+                return
+        elif not header.log.startswith(self.prefix):
+            return
+        await self._withdraw(write)
+        self.tail = None
+
+    async def is_alive(self, tail: Tail, parent: Tail | None = None) -> bool:
+        """Look for a deletion marker on this life, and on the main log's that it hangs from."""
+        lives = [tail, parent] if parent else [tail]
+        deleted = await together(*(is_deleted(self.storage, life.folder) for life in lives))
+        for life, gone in zip(lives, deleted, strict=True):
+            if gone:
+                life.checked = NEVER
+        return not any(deleted)
+
+    async def confirm(self, tail: Tail, parent: Tail | None) -> bool:
+        """Make sure that the log has not ended, before acknowledging without a create."""
+        await together(self.is_alive(tail, parent), self.catch_up(tail, width=1))
+        return self._trusts_both(tail, parent) and not tail.ended
+
+    async def catch_up(self, tail: Tail, width: int) -> int:
+        """Take in up to `width` segments that others have added. Returns how many."""
+        first = tail.next
+        names = [segment_name(tail.folder, number) for number in range(first, first + width)]
+        for name, blob in zip(names, await together(*map(self.storage.get, names)), strict=True):
+            if blob is None:
+                break
+            try:
+                (segment,) = decode(Piece(name, tail.next, tail.next, SEGMENT, 0), blob.data)
+                if tail.birth not in ("", segment.header.birth):
+                    break
+                tail.extend(segment, blob.version)
+            except CorruptError:
+                break
+            tail.shared = True
+        return tail.next - first
+
+    def _trusts_both(self, tail: Tail, parent: Tail | None) -> bool:
+        return self.trusts(tail) and self.trusts(parent or tail)
+
+    def _carry(self, tail: Tail, write: Write) -> Carry | None:
+        if write.delivery:
+            return write.delivery.carry
+        if self._carried:
+            birth, carry, when = self._carried
+            held_back = write.follows is not None
+            if birth == tail.birth and (held_back or self.storage.host.since(when) < CARRY_SECONDS):
+                return carry
+        return None
+
+    def _header(self, tail: Tail, write: Write, change: Plan) -> Header:
+        now = self.storage.host.stamp()
+        head = tail.head or Header(tail.folder, -1, "", None, now)
+        header = replace(
+            head.successor(tail.next, write.id, tail.prev, now),
+            birth=tail.birth or self.storage.host.new_id(),
+            renewed=tail.renewed if tail.next else now,
+            count=len(change.keep),
+            json=write.batch.dialect,
+            edits=tuple(change.edits),
+            edited=head.edited or bool(change.edits),
+            source=None if change.keep or change.edits else head.source,
+        )
+        return replace(header, **write.fields)
+
+    async def _withdraw(self, write: Write) -> None:
+        sent, write.sent = write.sent, None
+        try:
+            refused = await self.storage.delete([sent.name] if sent else [])
+        except FsStoreError as error:
+            refused = {"": str(error)}
+        for reason in refused.values():
+            logger.warning("A segment is left, hidden, in a deleted log: %s", reason)
+
+
+def _follows(tail: Tail, write: Write) -> int | None:
+    overtaken = write.follows is not None and write.follows < tail.next - 1
+    return write.follows if overtaken else None

@@ -1,0 +1,1 @@
+"""The SDKs' protocol: sessions, summaries, and the bridge to the caller's event loop."""

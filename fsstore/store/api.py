@@ -1,0 +1,135 @@
+"""The class that the SDKs are given."""
+
+import os
+import weakref
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self, TypeVar
+
+from fsstore.backends import check_url, open_backend
+from fsstore.backends.storage import Counters
+from fsstore.formats.jsonl import freeze
+from fsstore.formats.names import Key, check_part
+from fsstore.runtime import Host
+from fsstore.store.bridge import Bridge
+from fsstore.store.engine import Engine, Salvage
+from fsstore.store.root import Root
+
+T = TypeVar("T")
+SessionKey = Mapping[str, object]
+
+
+class FsSessionStore:
+    """A `SessionStore` for the Claude and Qoder Agent SDKs, in a bucket or a folder.
+
+    `url` is a path, or starts with `s3://`, `gs://`, `az://`, `abfs://` or `memory://`.
+    `storage_options` go to that provider's fsspec filesystem. `summaries_url` moves the few
+    objects that get overwritten elsewhere, for a bucket that forbids it; `summaries_options`
+    default to `storage_options` when the provider is the same.
+
+    The constructor does no I/O. One store may be used from any event loop or thread, and after
+    a fork. Every error is an `FsStoreError`.
+    """
+
+    def __init__(
+        self,
+        url: str | os.PathLike[str],
+        storage_options: Mapping[str, Any] | None = None,
+        *,
+        summaries_url: str | os.PathLike[str] | None = None,
+        summaries_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.url = check_url(url)
+        self.summaries_url = None if summaries_url is None else check_url(summaries_url)
+        options = dict(storage_options or {})
+        self._open_logs = partial(open_backend, self.url, options)
+        self._open_mutable = None
+        if self.summaries_url:
+            if summaries_options is None and same_provider(self.url, self.summaries_url):
+                summaries_options = options
+            self._open_mutable = partial(
+                open_backend, self.summaries_url, dict(summaries_options or {})
+            )
+        self._counters = Counters()
+        self._bridges: dict[int, Bridge] = {}
+
+    def __repr__(self) -> str:
+        return f"FsSessionStore({self.url!r})"
+
+    @property
+    def counters(self) -> Counters:
+        """A snapshot of this store's requests, bytes, retries, conflicts and backlog."""
+        return replace(self._counters)
+
+    async def append(self, key: SessionKey, entries: Sequence[Mapping[str, object]]) -> None:
+        """Once this returns, every later `load` from any host has these entries.
+
+        If it raises for want of storage, the batch stays queued ahead of the key's next call.
+        """
+        checked, batch = Key.of(key), freeze(entries)
+        await self._bridge.call(lambda engine: engine.append(checked, batch))
+
+    async def load(self, key: SessionKey) -> list[Any] | None:
+        """The whole transcript, or `None`. Raises `DamagedLogError` rather than return a part."""
+        checked = Key.of(key)
+        return await self._bridge.call(lambda engine: engine.load(checked))
+
+    async def salvage(self, key: SessionKey) -> Salvage:
+        """The entries that are intact, and a fault for each object that is not."""
+        checked = Key.of(key)
+        return await self._bridge.call(lambda engine: engine.salvage(checked))
+
+    async def list_sessions(self, project_key: str) -> list[Any]:
+        """A `session_id` and an `mtime`, in epoch milliseconds, for each main transcript."""
+        project = check_part("project_key", project_key)
+        listed = await self._bridge.call(lambda engine: engine.list_sessions(project))
+        return [{"session_id": session, "mtime": mtime} for session, mtime, _ in listed]
+
+    async def list_session_summaries(self, project_key: str) -> list[Any]:
+        """The Claude SDK's summary of each session. One that cannot be folded is left out."""
+        project = check_part("project_key", project_key)
+        listed = await self._bridge.call(lambda engine: engine.list_sessions(project, folded=True))
+        return [
+            {"session_id": session, "mtime": mtime, "data": dict(sidecar.data)}
+            for session, mtime, sidecar in listed
+            if sidecar.data is not None
+        ]
+
+    async def list_subkeys(self, key: SessionKey) -> list[str]:
+        """The subpaths of a session's subagent transcripts."""
+        checked = Key.of(key).main
+        return await self._bridge.call(lambda engine: engine.list_subkeys(checked))
+
+    async def delete(self, key: SessionKey) -> None:
+        """Delete a session with all that belongs to it or, given a subpath, that one transcript."""
+        checked = Key.of(key)
+        await self._bridge.call(lambda engine: engine.delete(checked))
+
+    async def aclose(self) -> None:
+        """Write what is queued and release the connections. The store can be used again."""
+        await self._bridge.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    @property
+    def _bridge(self) -> Bridge:
+        """This process's own, so that a forked child starts afresh."""
+        if (bridge := self._bridges.get(os.getpid())) is None:
+            engine = Engine(self._open_logs, self._open_mutable, Host(), self._counters)
+            bridge = self._bridges.setdefault(os.getpid(), Bridge(engine))
+            weakref.finalize(self, bridge.abandon).atexit = False
+        return bridge
+
+
+async def operate(store: FsSessionStore, job: Callable[[Root], Awaitable[T]]) -> T:
+    """Run an archive operation on a store's I/O loop, beneath the SDKs' protocol."""
+    return await store._bridge.call(lambda engine: engine.run(job))
+
+
+def same_provider(url: str, other: str) -> bool:
+    return url.rpartition("://")[0] == other.rpartition("://")[0]

@@ -1,0 +1,213 @@
+"""A project's sessions, from its index and the sidecars that have changed since."""
+
+import logging
+import math
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from fsstore.backends.base import Stat
+from fsstore.backends.storage import MAX_REQUESTS
+from fsstore.errors import FsStoreError
+from fsstore.formats.names import INDEX, SESSIONS, SUMMARIES, Key, escape, unescape
+from fsstore.formats.seal import CorruptError
+from fsstore.formats.sidecar import Row, Sidecar, decode_index, decode_sidecar, encode_index
+from fsstore.runtime import MINUTE, NEVER, TRUST, Moment, both, each
+from fsstore.store.context import Context
+from fsstore.store.fold import can_fold
+
+logger = logging.getLogger("fsstore")
+
+REWRITE_AT = 8
+"""So many sidecars newer than the index make it worth writing again."""
+
+
+class Listed(NamedTuple):
+    session: str
+    mtime: int
+    sidecar: Sidecar
+
+
+@dataclass(slots=True)
+class _Index:
+    """A version of the index, and the sidecars fetched since it was read."""
+
+    name: str
+    version: str | None = None
+    read: Moment = NEVER
+    rows: dict[str, Row] = field(default_factory=dict)
+    unsaved: int = 0
+
+
+class Catalog:
+    def __init__(
+        self, context: Context, summarise: Callable[[Key], Awaitable[Sidecar | None]]
+    ) -> None:
+        self._context = context
+        self._summarise = summarise
+        self._last = _Index("")  # the SDK lists a project twice in a row
+
+    async def projects(self) -> list[str]:
+        found = await self._folders(SESSIONS)
+        stored = await self._context.mutable.list(SUMMARIES, delimited=True)
+        return sorted(found | _parts(stored.folders, SUMMARIES, "/"))
+
+    async def sessions(self, project: str) -> list[str]:
+        """Every session of which there is a trace, deleted and expired ones too."""
+        (stats, _), folders = await both(self._stats(project), self._session_folders(project))
+        return sorted(stats.keys() | folders)
+
+    async def list(self, project: str, *, folded: bool = False) -> list[Listed]:
+        """The live sessions, oldest first. With `folded`, each has the SDK's summary if it can."""
+        context = self._context
+        ((stats, version), folders), (index, settings) = await both(
+            both(self._stats(project), self._session_folders(project)),
+            both(self._index(project), context.settings()),
+        )
+        if index.version != version and index is self._last:
+            index = await self._read_index(project)
+        self._last = index
+        rows = await self._refresh(project, index, stats)
+        times = (row.sidecar.time for row in rows.values() if not row.sidecar.deleted)
+        if await context.has_expired(min(times, default=math.inf)):
+            settings = await context.settings()
+        horizon = settings.horizon(context.host.wall())
+        await self._save(index, rows, horizon)
+
+        sidecars = {s: row.sidecar for s, row in rows.items() if row.sidecar.time >= horizon}
+        wanting = folded and await can_fold()
+        lagging = [
+            session
+            for session, sidecar in sidecars.items()
+            if sidecar.stale or (wanting and sidecar.data is None and not sidecar.empty)
+        ]
+
+        async def mend(session: str) -> None:
+            sidecars.pop(session, None)
+            if sidecar := await self._summarise(Key(project, session)):
+                sidecars[session] = sidecar
+
+        await each(mend, sorted((stats.keys() | folders) - rows.keys()) + lagging, width=16)
+        return _in_order({s: found for s, found in sidecars.items() if not found.empty}, stats)
+
+    async def forget(self, project: str, sessions: Collection[str]) -> None:
+        """Take sessions out of the index, once their sidecars are tombstones or gone.
+
+        It is written even if it lacks them, so that a lister who saw them alive loses its swap.
+        """
+        self._last = _Index("")
+        index = await self._read_index(project)
+        while not await self._write(
+            index, {s: r for s, r in index.rows.items() if s not in sessions}
+        ):
+            index = await self._read_index(project)
+            if index.rows and index.rows.keys().isdisjoint(sessions):
+                return
+
+    async def _session_folders(self, project: str) -> set[str]:
+        return await self._folders(f"{SESSIONS}{escape(project)}/")
+
+    async def _folders(self, prefix: str) -> set[str]:
+        listing = await self._context.logs.list(prefix, delimited=True)
+        return _parts(listing.folders, prefix, "/")
+
+    async def _stats(self, project: str) -> tuple[dict[str, Stat], str | None]:
+        """The project's sidecars, and the version of its index."""
+        prefix = f"{SUMMARIES}{escape(project)}/"
+        stats, version = {}, None
+        for stat in (await self._context.mutable.list(prefix)).objects:
+            leaf = stat.name[len(prefix) :]
+            if leaf == INDEX:
+                version = stat.version
+            elif leaf.endswith(".json") and (session := unescape(leaf.removesuffix(".json"))):
+                stats[session] = stat
+        return stats, version
+
+    async def _index(self, project: str) -> _Index:
+        fresh = self._context.host.since(self._last.read) < TRUST
+        if fresh and self._last.name == _index_name(project):
+            return self._last
+        return await self._read_index(project)
+
+    async def _read_index(self, project: str) -> _Index:
+        index = _Index(_index_name(project), read=self._context.host.now())
+        if blob := await self._context.mutable.get(index.name):
+            index.version = blob.version
+            try:
+                index.rows = decode_index(index.name, blob.data)
+            except CorruptError:
+                index.unsaved = REWRITE_AT
+        return index
+
+    async def _refresh(self, project: str, index: _Index, stats: dict[str, Stat]) -> dict[str, Row]:
+        """The current sidecars. They are fetched after the index was read, never before."""
+        known = index.rows
+        rows = {s: row for s in stats if (row := known.get(s)) and row.version == stats[s].version}
+
+        async def fetch(session: str) -> None:
+            name = Key(project, session).sidecar
+            if blob := await self._context.mutable.get(name):
+                with suppress(CorruptError):
+                    rows[session] = Row(blob.version, decode_sidecar(name, blob.data))
+                    index.unsaved += 1
+
+        changed = [session for session in stats if session not in rows]
+        await each(fetch, changed, width=min(len(changed), MAX_REQUESTS))
+        return rows
+
+    async def _save(self, index: _Index, rows: dict[str, Row], horizon: float) -> None:
+        """Write the index if that will save time, or if it holds what is deleted or expired."""
+        rows = {s: r if r.sidecar.time >= horizon else _blank(r) for s, r in rows.items()}
+        for session, old in index.rows.items():
+            if not old.sidecar.empty and (session not in rows or rows[session].sidecar.empty):
+                index.unsaved = REWRITE_AT
+        index.rows = rows
+        if index.unsaved >= REWRITE_AT and self._context.host.since(index.read) < TRUST:
+            index.unsaved = 0
+            try:
+                await self._write(index, rows, retry=False)
+            except FsStoreError as error:
+                logger.info("The index was not written, so listings will be slower: %s", error)
+
+    async def _write(self, index: _Index, rows: dict[str, Row], *, retry: bool = True) -> bool:
+        data = encode_index(index.name, rows, self._context.host.new_id())
+        version = await self._context.mutable.put(index.name, data, index.version, retry=retry)
+        if version:
+            index.version = version
+        return version is not None
+
+
+def _index_name(project: str) -> str:
+    return f"{SUMMARIES}{escape(project)}/{INDEX}"
+
+
+def _parts(folders: list[str], prefix: str, suffix: str) -> set[str]:
+    return {part for name in folders if (part := unescape(name[len(prefix) : -len(suffix)]))}
+
+
+def _blank(row: Row) -> Row:
+    return Row(row.version, row.sidecar._replace(empty=True, stale=True, label={}, data=None))
+
+
+def _in_order(sidecars: dict[str, Sidecar], stats: dict[str, Stat]) -> list[Listed]:
+    """Give each session an mtime of its own, ties going by the writers' finer clocks."""
+    timed = sorted((_mtime(found, stats.get(s)), found.dated, s) for s, found in sidecars.items())
+    listed, mtime = [], 0
+    for seconds, _, session in timed:
+        mtime = max(mtime + 1, int(seconds * 1000))
+        listed.append(Listed(session, mtime, sidecars[session]))
+    return listed
+
+
+def _mtime(sidecar: Sidecar, stat: Stat | None) -> float:
+    """When the session last moved: by the writer's clock, held to the storage's."""
+    # No provider takes requests from a clock so far out: the bucket has been copied.
+    if stat is None or abs(stat.modified - sidecar.saved) > 15 * MINUTE:
+        return sidecar.dated
+    late = sidecar.saved - sidecar.dated  # large when the sidecar was mended or imported
+    second = math.floor(stat.modified)
+    if late > 2:
+        skew = second - sidecar.saved
+        return sidecar.dated + (skew if abs(skew) > 2 else 0)
+    return min(max(sidecar.dated, second - 2), second + 0.999)

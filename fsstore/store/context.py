@@ -1,0 +1,57 @@
+"""What all of a store's sessions share: its storage and its retention settings."""
+
+import asyncio
+from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
+
+from fsstore.backends.storage import Storage
+from fsstore.errors import ConfigurationError
+from fsstore.formats.names import SETTINGS, Key
+from fsstore.formats.seal import CorruptError
+from fsstore.formats.settings import Settings, decode_settings
+from fsstore.runtime import NEVER, TRUST
+
+if TYPE_CHECKING:
+    from fsstore.store.summary import Summary
+
+
+class Context:
+    """`logs` holds the immutable objects and `mutable` the rest. Usually they are the same."""
+
+    def __init__(self, logs: Storage, mutable: Storage) -> None:
+        self.logs = logs
+        self.mutable = mutable
+        self.host = logs.host
+        self.last_appended: Key | None = None
+        self.unsaved: WeakValueDictionary[Key, Summary] = WeakValueDictionary()
+        self._settings = Settings()
+        self._settings_read = NEVER
+        self._reading_settings = asyncio.Lock()
+
+    async def settings(self, max_age: float = TRUST) -> Settings:
+        """The declared retention, as it was at most `max_age` seconds before this call."""
+        called = self.host.now()
+        async with self._reading_settings:
+            if self.host.since(self._settings_read) - self.host.since(called) >= max_age:
+                asked = self.host.now()
+                self._settings, _ = await self.read_settings()
+                self._settings_read = asked
+        return self._settings
+
+    async def read_settings(self) -> tuple[Settings, str | None]:
+        """The declared retention and its version, straight from storage."""
+        blob = await self.mutable.get(SETTINGS)
+        try:
+            return (decode_settings(blob.data), blob.version) if blob else (Settings(), None)
+        except CorruptError as error:
+            raise ConfigurationError(
+                f"{self.mutable.locate(SETTINGS)} {error}. Restore it, or remove it and run "
+                "`fsstore lifecycle apply` again."
+            ) from None
+
+    async def has_expired(self, active: float) -> bool:
+        """Whether a session last active then is past its TTL, which may have just been raised."""
+        for max_age in TRUST, 0:
+            if active >= (await self.settings(max_age)).horizon(self.host.wall()):
+                return False
+        return True

@@ -1,0 +1,58 @@
+"""Deleting a session or one of its logs: first hide it, then remove what it held."""
+
+from fsstore.formats.names import Key, parse_log
+from fsstore.log.reader import Depth
+from fsstore.log.removal import mark_deleted, remove
+from fsstore.log.survey import Life, is_deleted, survey
+from fsstore.runtime import each, together
+from fsstore.store.session import Session
+
+
+async def hide(session: Session, key: Key) -> bool:
+    """Make a key absent. Returns whether storage holds any trace of it."""
+    view = await (session.read(key, Depth.HEAD) if key.subpath else session.read_main(Depth.HEAD))
+    if view is None:
+        return False
+    tail, stored = view.tail, session.summary.stored
+    alive = bool(tail.next or view.faults)
+    if alive:
+        await mark_deleted(session.context.logs, tail.folder, tail.checked)
+        session.forget()
+    if key.subpath:
+        return alive or tail.life > 0
+    if alive:
+        await session.summary.bury(tail.life, tail.birth)
+    elif tail.life:  # an earlier delete may have stopped halfway
+        await session.summary.bury(tail.life - 1, stored.birth if stored else "")
+    return alive or tail.life > 0 or stored is not None
+
+
+async def sweep(session: Session) -> dict[str, str]:
+    """Remove the content of every life that has ended. Returns what storage refused, and why."""
+    storage = session.context.logs
+    checked = storage.host.now()
+    lives = await survey(storage, session.key.folder, page=None)
+    if not any(life.pieces for life in lives):
+        return {}
+    marked = [life for life in lives if life.marker]
+    deleted = await together(*(is_deleted(storage, life.folder) for life in marked))
+    ended = {life.log: life.number for life, gone in zip(marked, deleted, strict=True) if gone}
+    # Read after the listing, so that no log in the listing can hang from a later life.
+    main = await session.read_main(Depth.HEAD) if any(map(_birth, lives)) else None
+
+    def is_orphan(life: Life) -> bool:
+        return bool(main and not main.faults and _birth(life) not in ("", main.tail.birth))
+
+    dead = [
+        life
+        for life in lives
+        if life.pieces and (life.number <= ended.get(life.log, -1) or is_orphan(life))
+    ]
+    unmarked = (life.folder for life in dead if not life.marker)
+    await each(lambda folder: mark_deleted(storage, folder, checked), unmarked, width=16)
+    return await remove(storage, [piece.name for life in dead for piece in life.pieces], checked)
+
+
+def _birth(life: Life) -> str:
+    parsed = parse_log(life.log)
+    return parsed[1] if parsed else ""

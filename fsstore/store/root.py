@@ -1,0 +1,67 @@
+"""A connected store: its sessions, kept in a bounded cache, and its catalog."""
+
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from fsstore.errors import ConfigurationError
+from fsstore.formats.names import Key
+from fsstore.formats.sidecar import Sidecar
+from fsstore.runtime import each
+from fsstore.store.catalog import Catalog
+from fsstore.store.context import Context
+from fsstore.store.deletion import hide, sweep
+from fsstore.store.session import Session
+
+CACHE_BYTES = 64 * 2**20
+
+
+class Root:
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.catalog = Catalog(context, self._summarise)
+        self._sessions: OrderedDict[Key, tuple[Session, int]] = OrderedDict()
+        self._weight = 0
+
+    @contextmanager
+    def session(self, key: Key) -> Iterator[Session]:
+        """A key's session. One that is evicted while in use is merely another writer."""
+        cached = self._sessions.get(key.main)
+        session = cached[0] if cached else Session(self.context, key.main)
+        self._keep(session, cached[1] if cached else 0)
+        try:
+            yield session
+        finally:
+            self._keep(session, session.weight)
+
+    async def delete(self, key: Key) -> None:
+        with self.session(key) as session:
+            if await hide(session, key) and not key.subpath:
+                await self.catalog.forget(key.project, [key.session])
+            refused = await sweep(session)
+        if refused:
+            name, reason = next(iter(refused.items()))
+            raise ConfigurationError(
+                f"The session is hidden, but storage kept {len(refused)} of its objects, such as "
+                f"{self.context.logs.locate(name)}: {reason}. Delete it again once that is allowed."
+            )
+
+    async def flush_summaries(self, project: str | None = None, *, urgent: bool = False) -> None:
+        """Write the sidecars that were put off, or only those that listings would miss."""
+        owed = [
+            summary
+            for key, summary in self.context.unsaved.items()
+            if project in (None, key.project) and (summary.urgent or not urgent)
+        ]
+        await each(lambda summary: summary.flush(), owed, width=min(len(owed), 32))
+
+    def _keep(self, session: Session, weight: int) -> None:
+        _, before = self._sessions.pop(session.key, (None, 0))
+        self._sessions[session.key] = session, weight
+        self._weight += weight - before
+        while self._weight > CACHE_BYTES and len(self._sessions) > 1:
+            self._weight -= self._sessions.popitem(last=False)[1][1]
+
+    async def _summarise(self, key: Key) -> Sidecar | None:
+        with self.session(key) as session:
+            return await session.summarise()

@@ -1,0 +1,212 @@
+"""One session's sidecar. It follows the main log, never leads it, and never fails a call."""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+from fsstore.errors import FsStoreError, UnavailableError
+from fsstore.formats.jsonl import parse
+from fsstore.formats.names import Key
+from fsstore.formats.seal import CorruptError
+from fsstore.formats.sidecar import Sidecar, decode_sidecar, encode_sidecar
+from fsstore.log.reader import stream
+from fsstore.log.survey import is_deleted
+from fsstore.log.tail import Tail
+from fsstore.runtime import TRUST
+from fsstore.store.context import Context
+from fsstore.store.fold import can_fold, fold
+
+logger = logging.getLogger("fsstore")
+
+QUIET_SECONDS = 1.0  # GCS takes one write a second to an object
+SAVE_SECONDS = 3.0
+REFOLD_BYTES = 8 * 2**20
+"""A longer log is not folded again for each chunk of a re-import, but when it is next wanted."""
+
+
+class Summary:
+    def __init__(self, context: Context, key: Key) -> None:
+        self.stored: Sidecar | None = None
+        self.urgent = False
+        """What listings would show is out of date, and not merely the count of segments."""
+        self._context = context
+        self._key = key
+        self._version: str | None = None
+        self._folded: Sidecar | None = None
+        self._tail: Tail | None = None
+        self._lock = asyncio.Lock()
+        self._retrying = False
+
+    async def fetch(self) -> Sidecar | None:
+        """Read the stored sidecar. A garbled one is as good as none."""
+        blob = await self._context.mutable.get(self._key.sidecar)
+        self.stored, self._version = None, blob.version if blob else None
+        with suppress(CorruptError):
+            self.stored = decode_sidecar(self._key.sidecar, blob.data) if blob else None
+        return self.stored
+
+    async def after_append(self, tail: Tail) -> None:
+        # A listing orders sessions by their sidecars, so only the latest session's may wait.
+        may_wait = self._context.last_appended == self._key
+        self._context.last_appended = self._key
+        await self._follow(tail, may_wait=may_wait, thorough=False, level=logging.WARNING)
+
+    async def after_read(self, tail: Tail) -> Sidecar | None:
+        """Mend a sidecar that lags. Returns the right one, even to a reader that cannot write."""
+        if tail.next:
+            await self._follow(tail, may_wait=True, thorough=True, level=logging.INFO)
+            return self._furthest(tail, ahead=True)
+        if self.stored and not self.stored.deleted and self.stored.life < tail.life:
+            with suppress(FsStoreError):  # a delete stopped after its marker
+                await self.bury(self.stored.life, self.stored.birth)
+        return None
+
+    async def flush(self) -> None:
+        """Write what was put off."""
+        if self._tail:
+            await self._follow(self._tail, may_wait=False, thorough=True, patient=True)
+
+    async def rebuild(self, tail: Tail) -> None:
+        """Replace the sidecar, whatever it says, with a fold of the log from its start."""
+        async with self._lock:
+            await self.fetch()
+            if self.stored and self.stored.last < tail.next and not self.stored.deleted:
+                self.stored = None
+            self._folded = None
+            await self._save(tail, await self._fold(tail, thorough=True), patient=True)
+
+    async def bury(self, life: int, birth: str) -> None:
+        """Swap the sidecar for a tombstone, unless it is a later life's."""
+        async with self._lock:
+            self._folded = self._tail = None
+            self._settle()
+            now = self._context.host.wall()
+            tombstone = Sidecar(life, birth, time=now, saved=now, deleted=True)
+            while not (self.stored and (self.stored.life, self.stored.deleted) >= (life, True)):
+                await self._swap(tombstone, patient=True)
+
+    async def _follow(
+        self,
+        tail: Tail,
+        *,
+        may_wait: bool,
+        thorough: bool,
+        patient: bool = False,
+        level: int = logging.WARNING,
+    ) -> None:
+        async with self._lock:
+            self._tail = tail
+            self._context.unsaved[self._key] = self
+            try:
+                sidecar = await self._fold(tail, thorough=thorough)
+                if may_wait and not self.urgent and self._is_close_to(sidecar):
+                    return
+                await self._save(tail, sidecar, patient=patient)
+            except UnavailableError as error:
+                self.urgent = True
+                logger.log(level if patient else logging.INFO, "A summary lags: %s", error)
+                if not self._retrying:
+                    self._retrying = True
+                    self._context.host.spawn(self._retry())
+            except (FsStoreError, CorruptError) as error:
+                self._settle()
+                logger.log(level, "%s was not brought up to date: %s", self._key.sidecar, error)
+
+    async def _retry(self) -> None:
+        try:
+            await asyncio.sleep(QUIET_SECONDS)
+            if self.urgent:
+                await self.flush()
+        finally:
+            self._retrying = False
+
+    def _furthest(self, tail: Tail, *, ahead: bool = False) -> Sidecar | None:
+        """The sidecar of this life that has come furthest, here or in storage."""
+        ours = (
+            sidecar
+            for sidecar in (self._folded, self.stored)
+            if sidecar and (sidecar.life, sidecar.birth) == (tail.life, tail.birth)
+            if not sidecar.deleted and (ahead or sidecar.last < tail.next)
+        )
+        return max(ours, key=lambda sidecar: sidecar.last, default=None)
+
+    async def _fold(self, tail: Tail, *, thorough: bool) -> Sidecar:
+        """Bring the fold up to the tail, from as late a point as is right."""
+        storage, with_sdk = self._context.logs, await can_fold()
+        # Appends go on while this waits for storage, so the point to reach is fixed first.
+        goal = Sidecar(tail.life, tail.birth, tail.next - 1, tail.prev, tail.active, tail.dated)
+        if (sidecar := self._furthest(tail, ahead=True)) is None:
+            sidecar = Sidecar(tail.life, tail.birth)
+        goal = max(sidecar, goal, key=lambda candidate: candidate.last)
+        async for segment in tail.reading(storage, sidecar.last + 1, goal.last):
+            before = sidecar
+            if segment.header.edits or sidecar.stale:
+                sidecar = sidecar._replace(stale=True, empty=False)
+            else:
+                sidecar = fold(self._key, sidecar, segment.entries())
+            sidecar = sidecar._replace(size=sidecar.size + len(segment.data))
+            self.urgent |= sidecar.content != before.content
+        unfolded = with_sdk and sidecar.data is None and not sidecar.empty
+        wanted = (sidecar.stale or unfolded) and (thorough or sidecar.size < REFOLD_BYTES)
+        if wanted and goal.last < tail.next:
+            sidecar = Sidecar(tail.life, tail.birth, size=sidecar.size)
+            async for segment, start, stop in stream(storage, tail, goal.last):
+                entries = parse(segment.lines()[start:stop], segment.header.json)
+                sidecar = fold(self._key, sidecar, entries)
+        self._folded = sidecar._replace(
+            last=goal.last, digest=goal.digest, time=goal.time, dated=goal.dated
+        )
+        return self._folded
+
+    def _is_close_to(self, sidecar: Sidecar) -> bool:
+        """Whether a listing would show the same with the stored sidecar as with this one."""
+        stored = self.stored
+        return (
+            stored is not None
+            and (stored.birth, stored.content) == (sidecar.birth, sidecar.content)
+            and abs(sidecar.time - stored.time) < QUIET_SECONDS
+            and abs(sidecar.dated - stored.dated) < QUIET_SECONDS
+        )
+
+    async def _save(self, tail: Tail, sidecar: Sidecar, *, patient: bool) -> None:
+        context = self._context
+        try:
+            async with asyncio.timeout(None if patient else SAVE_SECONDS):
+                while not _supersedes(self.stored, sidecar):
+                    # Whatever is not this life's sidecar may stand for a later life.
+                    foreign = self._version and not (
+                        self.stored and self.stored.birth == tail.birth
+                    )
+                    if foreign and await is_deleted(context.logs, tail.folder):
+                        break
+                    if context.host.since(tail.checked) > TRUST:
+                        break
+                    await self._swap(sidecar._replace(saved=context.host.wall()), patient=patient)
+        except TimeoutError:
+            url = context.mutable.locate(self._key.sidecar)
+            raise UnavailableError(f"{url} was not written in time.") from None
+        self._settle()
+        if sidecar.stale:
+            self.urgent, context.unsaved[self._key] = True, self
+
+    async def _swap(self, sidecar: Sidecar, *, patient: bool) -> None:
+        name = self._key.sidecar
+        data = encode_sidecar(name, sidecar)
+        if version := await self._context.mutable.put(name, data, self._version, retry=patient):
+            self.stored, self._version = sidecar, version
+        else:
+            await self.fetch()
+
+    def _settle(self) -> None:
+        self.urgent = False
+        self._context.unsaved.pop(self._key, None)
+
+
+def _supersedes(stored: Sidecar | None, sidecar: Sidecar) -> bool:
+    """Whether what is stored says all that this sidecar would."""
+
+    def progress(of: Sidecar) -> tuple[bool, int, bool, bool]:
+        return of.deleted, of.last, not of.stale, of.data is not None
+
+    same_log = stored is not None and (stored.life, stored.birth) == (sidecar.life, sidecar.birth)
+    return stored is not None and same_log and progress(stored) >= progress(sidecar)
