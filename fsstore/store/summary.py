@@ -54,7 +54,10 @@ class Summary:
     async def after_read(self, tail: Tail) -> Sidecar | None:
         """Mend a sidecar that lags. Returns the right one, even to a reader that cannot write."""
         if tail.next:
+            owed = self._key in self._context.unsaved
             await self._follow(tail, may_wait=True, thorough=True, level=logging.INFO)
+            if not (owed or self.urgent):  # a reader leaves nothing to write at close
+                self._settle()
             return self._furthest(tail, ahead=True)
         if self.stored and not self.stored.deleted and self.stored.life < tail.life:
             with suppress(FsStoreError):  # a delete stopped after its marker
