@@ -1,6 +1,8 @@
 """Claude and Qoder Agent SDK sessions in S3, GCS, Azure or a folder, with no database."""
 
-from fsstore.backends.storage import Counters
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from fsstore.errors import (
     ConfigurationError,
     DamagedLogError,
@@ -8,9 +10,6 @@ from fsstore.errors import (
     InvalidInputError,
     UnavailableError,
 )
-from fsstore.log.reading import Fault
-from fsstore.store.api import FsSessionStore
-from fsstore.store.engine import Salvage
 
 __all__ = [
     "ConfigurationError",
@@ -23,3 +22,25 @@ __all__ = [
     "Salvage",
     "UnavailableError",
 ]
+
+if TYPE_CHECKING:
+    from fsstore.backends.storage import Counters
+    from fsstore.log.reading import Fault
+    from fsstore.store.api import FsSessionStore
+    from fsstore.store.engine import Salvage
+else:
+    # Imported on first use, so that `fsstore --help` does not wait for asyncio and fsspec.
+    _HOMES = {
+        "Counters": "fsstore.backends.storage",
+        "Fault": "fsstore.log.reading",
+        "FsSessionStore": "fsstore.store.api",
+        "Salvage": "fsstore.store.engine",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(_HOMES[name]), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_HOMES})

@@ -1,0 +1,3 @@
+from fsstore.cli import app
+
+app(prog_name="fsstore")

@@ -1,0 +1,12 @@
+"""What the `fsstore` command does, as async functions that take an `FsSessionStore`.
+
+A session is named by its id or a unique prefix, and a project by its directory or its key.
+A `progress` callback is given (done, total), on the store's I/O thread. See docs/cli.md.
+"""
+
+from fsstore.archive.listing import SessionInfo, list_sessions
+
+__all__ = [
+    "SessionInfo",
+    "list_sessions",
+]

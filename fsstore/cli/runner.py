@@ -1,0 +1,94 @@
+"""From an `async def` that takes a store to a subcommand with options and an exit code."""
+
+import inspect
+from collections.abc import Awaitable, Callable
+from contextlib import closing
+from enum import IntEnum
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from fsstore.cli import output
+from fsstore.cli.options import open_store
+from fsstore.errors import (
+    ConfigurationError,
+    FsStoreError,
+    InvalidInputError,
+    UnavailableError,
+)
+
+if TYPE_CHECKING:
+    from fsstore import FsSessionStore
+
+
+class Exit(IntEnum):
+    OK = 0
+    ATTENTION = 1  # damage, or work that was left undone
+    USAGE = 2
+    CONFIGURATION = 3
+    UNAVAILABLE = 4
+    STOPPED = 130  # interrupted, or not confirmed
+
+
+Job = Callable[..., Awaitable[Exit | None]]
+
+_CODES = {
+    InvalidInputError: Exit.USAGE,
+    ConfigurationError: Exit.CONFIGURATION,
+    UnavailableError: Exit.UNAVAILABLE,
+}
+
+
+def command(app: typer.Typer, name: str) -> Callable[[Job], Job]:
+    """Register a subcommand. The store options stand in for the job's first parameter."""
+
+    def register(job: Job) -> Job:
+        _, *own = inspect.signature(job).parameters.values()
+        shared = inspect.signature(open_store).parameters
+
+        def run(**arguments: Any) -> None:
+            where = {option: arguments.pop(option) for option in shared}
+            raise typer.Exit(_run(lambda store: job(store, **arguments), where))
+
+        parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own, *shared.values())]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {p.name: p.annotation for p in parameters}
+        app.command(name, help=inspect.getdoc(job))(run)
+        return job
+
+    return register
+
+
+def confirm(question: str, *, yes: bool) -> None:
+    """Return only if `--yes` was given or the person at the terminal agrees."""
+    if yes:
+        return
+    if not output.is_interactive():
+        raise InvalidInputError(f"{question} There is no terminal to ask on: pass --yes.")
+    if not typer.confirm(output.safe(question), err=True):
+        output.note("Nothing was changed.")
+        raise typer.Exit(Exit.STOPPED)
+
+
+def _run(job: Callable[["FsSessionStore"], Awaitable[Exit | None]], where: dict[str, Any]) -> Exit:
+    import asyncio
+
+    async def main() -> Exit:
+        async with open_store(**where) as store:
+            return await job(store) or Exit.OK
+
+    try:
+        # Not `asyncio.run`: it puts Ctrl-C off until the next await, and so past a prompt.
+        with output.messages(), closing(asyncio.new_event_loop()) as loop:
+            return loop.run_until_complete(main())
+    except FsStoreError as error:
+        output.error(str(error))
+        return next((c for kind, c in _CODES.items() if isinstance(error, kind)), Exit.ATTENTION)
+    except BrokenPipeError:
+        raise  # as under `| head`, which typer ends quietly
+    except OSError as error:
+        output.error(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+        return Exit.CONFIGURATION
+    except (KeyboardInterrupt, typer.Abort):
+        output.note("Stopped.")
+        return Exit.STOPPED
