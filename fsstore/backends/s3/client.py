@@ -27,6 +27,7 @@ _DEFAULTS = {
     "retries": {"total_max_attempts": 1},
     "parameter_validation": False,
 }
+_LISTED = ("Key", "Size", "ETag", "LastModified")
 _AWS_HOST = re.compile(r"(?!.*\.elb\.)(.+\.)?s3([.-][\w.-]+)?\.amazonaws\.com(\.cn)?")
 
 
@@ -125,29 +126,28 @@ def _parse_listing(
     """Read a listing into the reply's `Page`, at a small part of the cost of botocore's parser."""
     if response_dict["status_code"] != 200:
         return
-    root = ElementTree.fromstring(response_dict["body"])
-    space, _brace, kind = root.tag.rpartition("}")
-    if kind == "Error":
+    rows, folders = [], []
+    # Cleared as they come, since a whole tree of 1,000 keys sets off the garbage collector.
+    for _event, node in ElementTree.iterparse(io.BytesIO(response_dict["body"])):
+        if node.tag.endswith("Contents"):
+            ns = node.tag.removesuffix("Contents")
+            rows.append(tuple(node.findtext(ns + field, "") for field in _LISTED))
+            node.clear()
+        elif node.tag.endswith("CommonPrefixes"):
+            folders.append(node.findtext(node.tag.removesuffix("CommonPrefixes") + "Prefix", ""))
+    root = node
+    if root.tag == "Error":
         return
-    if not kind.startswith("ListBucket"):
+    if "ListBucket" not in root.tag:
         raise ValueError("the endpoint's reply is not an S3 listing")
-    ns = f"{space}}}" if space else ""
-    decode = unquote_plus if root.findtext(f"{ns}EncodingType") == "url" else str
-    key, size, etag, modified = (ns + tag for tag in ("Key", "Size", "ETag", "LastModified"))
+    truncated = root.findtext("{*}IsTruncated") == "true"
+    cursor = root.findtext("{*}NextContinuationToken") if truncated else None
+    if truncated and not cursor:
+        raise ValueError("the server cut a listing short and gave no way to go on")
+    decode = unquote_plus if root.findtext("{*}EncodingType") == "url" else str
     objects = [
-        Stat(
-            decode(item.findtext(key, "")),
-            int(item.findtext(size, "")),
-            item.findtext(etag, "").strip('"'),
-            datetime.fromisoformat(item.findtext(modified, "")).timestamp(),
-        )
-        for item in root.findall(f"{ns}Contents")
+        Stat(decode(key), int(size), etag.strip('"'), datetime.fromisoformat(time).timestamp())
+        for key, size, etag, time in rows
     ]
-    folders = [decode(it.findtext(f"{ns}Prefix", "")) for it in root.findall(f"{ns}CommonPrefixes")]
-    cursor = None
-    if root.findtext(f"{ns}IsTruncated") == "true":
-        cursor = root.findtext(f"{ns}NextContinuationToken")
-        if not cursor:
-            raise ValueError("the server cut a listing short and gave no way to go on")
-    customized_response_dict["Page"] = Page(objects, folders, cursor)
+    customized_response_dict["Page"] = Page(objects, [decode(it) for it in folders], cursor)
     response_dict["body"] = b""
