@@ -1,5 +1,6 @@
 """What is peculiar to Azure. Requests go to a test server, or are caught before they are sent."""
 
+import os
 import threading
 import time
 import traceback
@@ -58,6 +59,13 @@ class Identity:
 class AsyncIdentity(Identity):
     async def get_token(self, *scopes, **options):
         return super().get_token(*scopes, **options)
+
+
+@pytest.fixture(autouse=True)
+def no_real_account(monkeypatch):
+    """A run with FSSTORE_TEST_URL keeps the user's variables, and adlfs would prefer them."""
+    for name in [name for name in os.environ if name.startswith("AZURE_")]:
+        monkeypatch.delenv(name)
 
 
 @pytest.fixture
