@@ -45,6 +45,9 @@ class Backend(Protocol):
     trusted: bool
     """Whether the server is known to enforce conditions. Any other is put to the test."""
 
+    delete_limit: int
+    """How many names a `delete` takes. Few where each is a request, since one failure fails all."""
+
     async def get(self, name: str) -> Blob | None:
         """Read an object and its version in one request. `None` means that it is absent."""
 
@@ -65,7 +68,7 @@ class Backend(Protocol):
         """
 
     async def delete(self, names: Sequence[str]) -> dict[str, str]:
-        """Remove up to 1,000 objects. Returns the reason for each one that storage refused.
+        """Remove objects. Returns the reason for each one that storage refused.
 
         An object that is already absent counts as removed.
         """

@@ -55,6 +55,7 @@ class LocalBackend:
 
     ordered = True
     trusted = True
+    delete_limit = 1000
 
     def __init__(self, root: str) -> None:
         self.url = root

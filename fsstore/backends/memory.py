@@ -38,6 +38,7 @@ class MemoryBackend:
 
     ordered = True
     trusted = True
+    delete_limit = 1000
 
     def __init__(
         self,

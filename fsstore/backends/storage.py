@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
@@ -97,17 +98,24 @@ class Storage:
     async def delete(self, names: Sequence[str]) -> dict[str, str]:
         """Remove objects. Returns the reason for each one that storage refused."""
         refused: dict[str, str] = {}
-        for start in range(0, len(names), PAGE_SIZE):
-            chunk = names[start : start + PAGE_SIZE]
+        size = self.backend.delete_limit
+        for start in range(0, len(names), size):
+            chunk = names[start : start + size]
             refused |= await self.request(lambda chunk=chunk: self.backend.delete(chunk))  # type: ignore[misc]
         return refused
 
     async def prove_conditions(self, name: str, data: bytes) -> None:
         """Refuse a server that lets `name`, which holds `data`, be created again. Runs once."""
+
+        async def rejects() -> bool:
+            return await self.request(lambda: self.backend.put(name, data, None)) is None
+
         async with self._proving:
             if self._enforces is None:
-                # Twice, since a delete may have made room for the first.
-                self._enforces = await self._rejects(name, data) or await self._rejects(name, data)
+                # A refusal for another cause, such as a retention lock, proves nothing either way.
+                with suppress(ConfigurationError):
+                    # Twice, since a delete may have made room for the first.
+                    self._enforces = await rejects() or await rejects()
         self._refuse_if_unsafe()
 
     async def request(self, attempt: Callable[[], Awaitable[T]], *, retry: bool = True) -> T:
@@ -134,12 +142,6 @@ class Storage:
 
     def _in_order(self, objects: Sequence[Stat]) -> bool:
         return self.backend.ordered and all(a.name < b.name for a, b in pairwise(objects))
-
-    async def _rejects(self, name: str, data: bytes) -> bool:
-        try:
-            return await self.request(lambda: self.backend.put(name, data, None)) is None
-        except ConfigurationError:  # how a write-once bucket says no
-            return True
 
     def _refuse_if_unsafe(self) -> None:
         if self._enforces is False:

@@ -53,6 +53,8 @@ class View:
     tail: Tail
     faults: list[Fault] = field(default_factory=list)
     entries: list[Entry] = field(default_factory=list)
+    unwitnessed: list[Segment] = field(default_factory=list)
+    """The segments after the witness's last, if they are few."""
 
 
 Summons = Callable[[], Awaitable[Witness | None]]
@@ -100,6 +102,8 @@ async def read_life(
     reading = Reading(fetcher, life, start, birth=birth)
     headers: list[Header] = []
     batches: dict[int, list[Entry]] = {}
+    unwitnessed: list[Segment] = []
+    spare = WINDOW_BYTES // 8
     async for segment in reading:
         number, piece = segment.header.number, reading.used[-1]
         try:
@@ -114,6 +118,8 @@ async def read_life(
             batches[number] = entries
         if depth == Depth.ENTRIES:
             headers.append(segment.header)
+        if witness and number > witness.last and (spare := spare - len(segment.data)) > 0:
+            unwitnessed.append(segment)
         if witness and _contradicts(witness, segment):
             reason = "is not the segment that the summary recorded"
             reading.faults.append(Fault(number, number, piece.name, reason))
@@ -128,7 +134,7 @@ async def read_life(
         tail.next, tail.prev, tail.ended = life.last + 1, None, False
     accepted = tail.head.lost if tail.head else ()
     faults = [fault for fault in reading.faults if not fault.within(accepted)]
-    return View(tail, faults, _transcript(headers, batches))
+    return View(tail, faults, _transcript(headers, batches), unwitnessed)
 
 
 async def stream(

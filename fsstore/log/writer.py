@@ -167,10 +167,9 @@ class Log:
             # A pack holds old content, so it goes out only on fresh word that the log is alive.
             pack_if_due(self.storage, tail, number if host.since(tail.checked) < 1 else 0),
         )
-        if not self._trusts_both(tail, parent):
-            return False
-        if not alive:
+        if not alive and host.since(sent.when) <= TRUST:
             await self._withdraw(write)
+        if not (alive and self._trusts_both(tail, parent)):
             return False
         if not isinstance(version, str):
             write.conflicts += 1

@@ -71,7 +71,7 @@ class Session:
         """Read a log's entries, and mend the summary on the way."""
         view = await self.read(key)
         if view and not key.subpath:
-            await self.summary.after_read(view.tail)
+            await self.summary.after_read(view.tail, view.unwitnessed)
         return view
 
     async def summarise(self) -> Sidecar | None:

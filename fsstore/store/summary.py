@@ -2,12 +2,14 @@
 
 import asyncio
 import logging
+from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 
 from fsstore.errors import FsStoreError, UnavailableError
 from fsstore.formats.jsonl import parse
 from fsstore.formats.names import Key
 from fsstore.formats.seal import CorruptError
+from fsstore.formats.segment import Segment
 from fsstore.formats.sidecar import Sidecar, decode_sidecar, encode_sidecar
 from fsstore.log.reader import stream
 from fsstore.log.survey import is_deleted
@@ -51,11 +53,13 @@ class Summary:
         self._context.last_appended = self._key
         await self._follow(tail, may_wait=may_wait, thorough=False, level=logging.WARNING)
 
-    async def after_read(self, tail: Tail) -> Sidecar | None:
+    async def after_read(self, tail: Tail, at_hand: Sequence[Segment] = ()) -> Sidecar | None:
         """Mend a sidecar that lags. Returns the right one, even to a reader that cannot write."""
         if tail.next:
             owed = self._key in self._context.unsaved
-            await self._follow(tail, may_wait=True, thorough=True, level=logging.INFO)
+            await self._follow(
+                tail, may_wait=True, thorough=True, level=logging.INFO, at_hand=at_hand
+            )
             if not (owed or self.urgent):  # a reader leaves nothing to write at close
                 self._settle()
             return self._furthest(tail, ahead=True)
@@ -96,12 +100,13 @@ class Summary:
         thorough: bool,
         patient: bool = False,
         level: int = logging.WARNING,
+        at_hand: Sequence[Segment] = (),
     ) -> None:
         async with self._lock:
             self._tail = tail
             self._context.unsaved[self._key] = self
             try:
-                sidecar = await self._fold(tail, thorough=thorough)
+                sidecar = await self._fold(tail, at_hand, thorough=thorough)
                 if may_wait and not self.urgent and self._is_close_to(sidecar):
                     return
                 await self._save(tail, sidecar, patient=patient)
@@ -117,9 +122,14 @@ class Summary:
 
     async def _retry(self) -> None:
         try:
-            await asyncio.sleep(QUIET_SECONDS)
-            if self.urgent:
-                await self.flush()
+            # One try each time: appends wait for the lock, and must not wait out a throttle.
+            for pause in 1, 1, 2, 4, 8:
+                await asyncio.sleep(pause * QUIET_SECONDS)
+                if self.urgent and self._tail:
+                    await self._follow(self._tail, may_wait=False, thorough=False)
+                if not self.urgent:
+                    return
+            logger.warning("%s lags until the session is next used.", self._key.sidecar)
         finally:
             self._retrying = False
 
@@ -133,7 +143,9 @@ class Summary:
         )
         return max(ours, key=lambda sidecar: sidecar.last, default=None)
 
-    async def _fold(self, tail: Tail, *, thorough: bool) -> Sidecar:
+    async def _fold(
+        self, tail: Tail, at_hand: Sequence[Segment] = (), *, thorough: bool
+    ) -> Sidecar:
         """Bring the fold up to the tail, from as late a point as is right."""
         storage, with_sdk = self._context.logs, await can_fold()
         # Appends go on while this waits for storage, so the point to reach is fixed first.
@@ -141,7 +153,7 @@ class Summary:
         if (sidecar := self._furthest(tail, ahead=True)) is None:
             sidecar = Sidecar(tail.life, tail.birth)
         goal = max(sidecar, goal, key=lambda candidate: candidate.last)
-        async for segment in tail.reading(storage, sidecar.last + 1, goal.last):
+        async for segment in self._segments(tail, sidecar.last + 1, goal.last, at_hand):
             before = sidecar
             if segment.header.edits or sidecar.stale:
                 sidecar = sidecar._replace(stale=True, empty=False)
@@ -160,6 +172,16 @@ class Summary:
             last=goal.last, digest=goal.digest, time=goal.time, dated=goal.dated
         )
         return self._folded
+
+    async def _segments(
+        self, tail: Tail, first: int, last: int, at_hand: Sequence[Segment]
+    ) -> AsyncIterator[Segment]:
+        for segment in at_hand:
+            if first == segment.header.number <= last:
+                yield segment
+                first += 1
+        async for segment in tail.reading(self._context.logs, first, last):
+            yield segment
 
     def _is_close_to(self, sidecar: Sidecar) -> bool:
         """Whether a listing would show the same with the stored sidecar as with this one."""

@@ -63,9 +63,6 @@ async def test_an_eager_burst_on_gcs_neither_fails_nor_waits_for_the_summary():
         assert await last_prompt(place) == "20"
 
 
-@pytest.mark.xfail(
-    strict=True, reason="the summary's later attempt holds its lock while it retries"
-)
 async def test_an_append_does_not_queue_behind_a_summary_that_is_still_throttled():
     gcs = Gcs(write_interval=3600)
     with gcs_server(gcs) as place:

@@ -41,6 +41,8 @@ async def connect(url: str, options: Mapping[str, Any]) -> Backend:
 
 
 class AzureBackend:
+    delete_limit = 32
+
     def __init__(self, url: str, container: str, prefix: str, client: AzureClient) -> None:
         self.url = url
         self.container = container

@@ -22,6 +22,8 @@ async def connect(url: str, options: Mapping[str, Any]) -> Backend:
 
 
 class GcsBackend:
+    delete_limit = 32
+
     def __init__(self, url: str, client: GcsClient) -> None:
         self.url = url
         self.bucket, _, prefix = url.partition("://")[2].partition("/")

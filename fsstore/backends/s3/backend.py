@@ -18,6 +18,8 @@ async def connect(url: str, options: Mapping[str, Any]) -> Backend:
 class S3Backend:
     """Calls the client that s3fs built, since s3fs's own calls glob, retry and drop conditions."""
 
+    delete_limit = 1000
+
     def __init__(self, url: str, fs: Any) -> None:
         self.url = url
         self.bucket, prefix, _ = fs.split_path(url.partition("://")[2])
