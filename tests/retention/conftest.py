@@ -1,0 +1,3 @@
+from tests.store.conftest import bucket, host
+
+__all__ = ["bucket", "host"]
