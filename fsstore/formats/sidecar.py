@@ -27,6 +27,7 @@ class Sidecar(NamedTuple):
     deleted: bool = False
     label: dict[str, str] = {}  # noqa: RUF012 (replaced, never changed)
     data: dict[str, Any] | None = None
+    source: dict[str, Any] | None = None
 
     @property
     def title(self) -> str:

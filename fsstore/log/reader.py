@@ -138,15 +138,20 @@ async def read_life(
 
 
 async def stream(
-    storage: Storage, tail: Tail, last: int | None = None
+    storage: Storage, tail: Tail, last: int | None = None, faults: list[Fault] | None = None
 ) -> AsyncIterator[tuple[Segment, int, int]]:
-    """The intact transcript in order, as segments and line ranges, in bounded memory."""
+    """The intact transcript in order, as segments and line ranges, in bounded memory.
+
+    What is not intact is added to `faults`, accepted losses included.
+    """
+    reading = tail.reading(storage, 0, last)
+    reading.faults = [] if faults is None else faults
     if not (tail.head and tail.head.edited):
-        async for segment in tail.reading(storage, 0, last):
+        async for segment in reading:
             yield segment, 0, segment.header.count
         return
     shelf = _Shelf()
-    headers = [shelf.add(segment).header async for segment in tail.reading(storage, 0, last)]
+    headers = [shelf.add(segment).header async for segment in reading]
     for number, start, stop in arrange(headers):
         if number not in shelf.segments:
             piece = next((p for p in tail.tiles if p.first <= number <= p.last), None)

@@ -23,6 +23,7 @@ from fsstore.runtime import NEVER, TRUST, Moment, together
 logger = logging.getLogger("fsstore")
 
 CARRY_SECONDS = 5.0
+BULK_BYTES = 2**20
 
 
 class Sent(NamedTuple):
@@ -76,6 +77,13 @@ class Write:
     @property
     def is_activity(self) -> bool:
         return "time" not in self.fields
+
+    @property
+    def packs(self) -> bool:
+        """Not a note, nor a bulk chunk, which is as large as a pack would be."""
+        if self.verbatim or self.delivery:
+            return 0 < self.batch.size < BULK_BYTES
+        return True
 
 
 class Log:
@@ -161,11 +169,12 @@ class Log:
         sent = write.sent = Sent(segment, host.now(), change.carry)
         if not self._trusts_both(tail, parent):
             return False
+        fresh = host.since(tail.checked) < 1
         version, alive, _ = await together(
             self.storage.put(sent.name, segment.data),
             self.is_alive(tail, parent),
             # A pack holds old content, so it goes out only on fresh word that the log is alive.
-            pack_if_due(self.storage, tail, number if host.since(tail.checked) < 1 else 0),
+            pack_if_due(self.storage, tail, number if fresh and write.packs else 0),
         )
         if not alive and host.since(sent.when) <= TRUST:
             await self._withdraw(write)
@@ -187,7 +196,7 @@ class Log:
         if sent := write.sent:
             await together(
                 self.storage.prove_conditions(sent.name, sent.segment.data),
-                pack_if_due(self.storage, tail, 0 if write.verbatim else tail.next - 1),
+                pack_if_due(self.storage, tail, tail.next - 1 if write.packs else 0),
             )
 
     async def has_landed(self, tail: Tail, write: Write) -> bool:

@@ -159,12 +159,13 @@ class Summary:
                 sidecar = sidecar._replace(stale=True, empty=False)
             else:
                 sidecar = fold(self._key, sidecar, segment.entries())
-            sidecar = sidecar._replace(size=sidecar.size + len(segment.data))
+            source = segment.header.source or sidecar.source
+            sidecar = sidecar._replace(size=sidecar.size + len(segment.data), source=source)
             self.urgent |= sidecar.content != before.content
         unfolded = with_sdk and sidecar.data is None and not sidecar.empty
         wanted = (sidecar.stale or unfolded) and (thorough or sidecar.size < REFOLD_BYTES)
         if wanted and goal.last < tail.next:
-            sidecar = Sidecar(tail.life, tail.birth, size=sidecar.size)
+            sidecar = Sidecar(tail.life, tail.birth, size=sidecar.size, source=sidecar.source)
             async for segment, start, stop in stream(storage, tail, goal.last):
                 entries = parse(segment.lines()[start:stop], segment.header.json)
                 sidecar = fold(self._key, sidecar, entries)
