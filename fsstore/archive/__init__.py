@@ -5,14 +5,27 @@ A `progress` callback is given (done, total), on the store's I/O thread. See doc
 """
 
 from fsstore.archive.compact import Compacted, compact
+from fsstore.archive.export import ExportReport, export_sessions
+from fsstore.archive.importing.run import import_paths, import_store
+from fsstore.archive.importing.session import ImportReport
 from fsstore.archive.listing import SessionInfo, list_sessions
+from fsstore.archive.notice import Notice
 from fsstore.archive.prune import Pruned, prune
+from fsstore.archive.transcript import Transcript, open_transcript
 
 __all__ = [
     "Compacted",
+    "ExportReport",
+    "ImportReport",
+    "Notice",
     "Pruned",
     "SessionInfo",
+    "Transcript",
     "compact",
+    "export_sessions",
+    "import_paths",
+    "import_store",
     "list_sessions",
+    "open_transcript",
     "prune",
 ]

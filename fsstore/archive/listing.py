@@ -3,7 +3,9 @@
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from fsstore.archive.find import find_projects
+from fsstore.archive.find import State, find_projects, look
+from fsstore.archive.reading import Stored
+from fsstore.formats.names import Key
 from fsstore.runtime import each
 from fsstore.store.api import FsSessionStore, operate
 from fsstore.store.root import Root
@@ -16,23 +18,42 @@ class SessionInfo(NamedTuple):
     directory: str | None
     active: datetime
     size: int  # of the main transcript, before compression
+    state: State = "live"
 
 
 async def list_sessions(
-    store: FsSessionStore, *, project: str | None = None, since: datetime | None = None
+    store: FsSessionStore,
+    *,
+    project: str | None = None,
+    since: datetime | None = None,
+    hidden: bool = False,
 ) -> list[SessionInfo]:
-    """The live sessions of one project or of all, newest first."""
-    return await operate(store, lambda root: describe(root, project, since))
+    """The sessions of one project or of all, newest first.
 
-
-async def describe(root: Root, project: str | None, since: datetime | None) -> list[SessionInfo]:
+    `hidden` adds those that are deleted or expired but still stored. They have no title.
+    """
     found: list[SessionInfo] = []
 
-    async def add(name: str) -> None:
-        for session, _, sidecar in await root.catalog.list(name):
-            if since is None or sidecar.dated >= since.timestamp():
+    async def job(root: Root) -> None:
+        async def add_project(name: str) -> None:
+            listed = await root.catalog.list(name)
+            for session, _, sidecar in listed:
                 active, cwd = datetime.fromtimestamp(sidecar.dated, UTC), sidecar.label.get("cwd")
                 found.append(SessionInfo(name, session, sidecar.title, cwd, active, sidecar.size))
+            if hidden:
+                rest = set(await root.catalog.sessions(name)) - {row.session for row in listed}
+                await each(add_hidden, (Key(name, session) for session in rest), width=16)
 
-    await each(add, await find_projects(root, project), width=16)
-    return sorted(found, key=lambda info: (info.active, info.project, info.session), reverse=True)
+        async def add_hidden(key: Key) -> None:
+            if (held := await look(root, key)) and held.state != "live":
+                active = datetime.fromtimestamp(held.main.tail.dated, UTC)
+                size = Stored.main(root, held).size
+                found.append(SessionInfo(*key[:2], "", None, active, size, held.state))
+
+        await each(add_project, await find_projects(root, project), width=16)
+
+    await operate(store, job)
+    wanted = (
+        info for info in found if since is None or info.active.timestamp() >= since.timestamp()
+    )
+    return sorted(wanted, key=lambda info: (info.active, info.project, info.session), reverse=True)

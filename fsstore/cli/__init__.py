@@ -7,9 +7,10 @@ from typing import Annotated
 
 import typer
 
-from fsstore.cli import browse
+from fsstore.cli import browse, transfer
 
 GROUPS: list[typer.Typer] = [
+    transfer.app,
     browse.app,
 ]
 

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
@@ -21,6 +21,13 @@ SessionId = Annotated[str, Argument(metavar="ID", help="A session's id, or a uni
 Project = Annotated[
     str | None,
     Option("--project", "-p", metavar="DIR|KEY", help="A project, by its directory or its key."),
+]
+Since = Annotated[
+    str | None,
+    Option(metavar="WHEN", help="Only sessions active since then, as in 7d or 2026-12-01."),
+]
+Hidden = Annotated[
+    bool, Option("--hidden", help="Include deleted and expired sessions that are still stored.")
 ]
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
@@ -86,6 +93,21 @@ def parse_duration(text: str) -> timedelta:
         f"'{text}' is not a duration. Write a whole number and a unit, as in 30d: "
         "s, m (minutes), h, d or w."
     )
+
+
+def parse_since(text: str | None) -> datetime | None:
+    """A duration before now, or a date or time in ISO 8601, local unless it names a zone."""
+    if text is None:
+        return None
+    with suppress(ValueError, OverflowError):
+        return datetime.fromisoformat(text).astimezone()
+    try:
+        return datetime.now(UTC) - parse_duration(text)
+    except (InvalidInputError, OverflowError):
+        raise InvalidInputError(
+            f"'{text}' is not a time. Write an age, as in 90m, 12h, 7d or 2w, or a date, "
+            "as in 2026-12-01."
+        ) from None
 
 
 def _value(name: str, text: str) -> Any:

@@ -53,6 +53,12 @@ def print_json(value: object) -> None:
     typer.echo(json.dumps(_plain(value), indent=2))
 
 
+def print_json_line(entry: Mapping[str, Any]) -> None:
+    """Print an entry in UTF-8, with JSON's own escapes for all that is not safe."""
+    line = json.dumps(entry, ensure_ascii=False, separators=(",", ":"))
+    typer.echo(_UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", line).encode())
+
+
 def table(
     headers: Sequence[str], rows: Sequence[Sequence[str]], *, right: Collection[str] = ()
 ) -> None:

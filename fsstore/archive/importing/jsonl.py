@@ -1,0 +1,125 @@
+"""A JSON Lines file as a feed. Its record is the length and the hash of what has been read."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+from hashlib import sha256
+from io import BufferedReader
+from pathlib import PurePath
+
+from fsstore.archive.attachments import Attachment
+from fsstore.archive.importing.lines import Lines
+from fsstore.archive.importing.origin import (
+    CHUNK_BYTES,
+    Chunk,
+    DivergedError,
+    Source,
+    digest,
+    latest,
+)
+from fsstore.archive.notice import Notice
+from fsstore.formats.jsonl import MAX_ENTRY_BYTES, Entry, freeze
+
+CHUNK_LINES = 20_000  # an entry in memory is many times the size of a short line
+
+
+@dataclass(frozen=True)
+class JsonlFeed:
+    name: str
+    open: Callable[[], BufferedReader]
+    size: int
+    dated: float
+    notify: Callable[[Notice], None]
+    metadata: Entry | None = None
+    """A subagent's, which follows its lines."""
+
+    def whole(self) -> AsyncIterator[Chunk]:
+        return self.after(None, 0)
+
+    async def after(self, source: Source | None, number: int) -> AsyncIterator[Chunk]:
+        with self.open() as file:
+            cursor = _Cursor(file)
+            if source and not await asyncio.to_thread(cursor.skip, source):
+                raise DivergedError
+            known = source.get("metadata") if source else None
+            while not cursor.done:
+                yield await asyncio.to_thread(self._chunk, cursor, known)
+        if cursor.torn:
+            message = f"Line {cursor.line} is still being written. A later import will add it."
+            self.notify(Notice("incomplete", self.name, message))
+        if cursor.damaged:
+            self.notify(damage_notice(self.name, cursor.damaged))
+
+    def _chunk(self, cursor: "_Cursor", metadata: str | None) -> Chunk:
+        start, lines = cursor.offset, cursor.read()
+        if cursor.done and self.metadata and metadata != (current := digest([self.metadata])):
+            lines.add(freeze([self.metadata]).lines[0], 0)
+            metadata = current
+        return Chunk(
+            lines.batch,
+            cursor.source | ({"metadata": metadata} if metadata else {}),
+            latest(lines.entries, self.dated),
+            last=cursor.done,
+            damage=keep_damage(self.name, lines, self.dated),
+            size=cursor.offset - start,
+        )
+
+
+def keep_damage(name: str, lines: Lines, written: float) -> Attachment | None:
+    """Named for its content, so that it is stored once, and never in place of other damage."""
+    if not lines.damaged:
+        return None
+    data = b"".join(lines.damaged.values())
+    leaf = f"{PurePath(name).stem[:50]}.line-{min(lines.damaged)}.{sha256(data).hexdigest()[:8]}"
+    return Attachment.of(f"damaged-lines/{leaf}.bin", data, written)
+
+
+def damage_notice(name: str, numbers: list[int]) -> Notice:
+    which = f"Line {numbers[0]} is"
+    if len(numbers) > 1:
+        more = f" and {len(numbers) - 5:,} more" if len(numbers) > 5 else ""
+        which = f"Lines {', '.join(map(str, numbers[:5]))}{more} are"
+    return Notice(
+        "damaged",
+        name,
+        f"{which} not one JSON object in UTF-8. Any whole records there were imported, and the "
+        "raw bytes are archived in the session's damaged-lines/, which `fsstore export` writes.",
+    )
+
+
+class _Cursor:
+    """How far a file has been read."""
+
+    def __init__(self, file: BufferedReader) -> None:
+        self.offset = 0
+        self.line = 1
+        self.done = self.torn = False
+        self.damaged: list[int] = []
+        self._file = file
+        self._hash = sha256()
+
+    @property
+    def source(self) -> Source:
+        return {"offset": self.offset, "sha256": self._hash.hexdigest()}
+
+    def skip(self, source: Source) -> bool:
+        """Pass over what was read before. Returns whether the file still starts with that."""
+        while data := self._file.read(min(source.get("offset", 0) - self.offset, CHUNK_BYTES)):
+            self._take(data)
+        return self.source.items() <= source.items()
+
+    def read(self) -> Lines:
+        lines, stop = Lines(), self.offset + CHUNK_BYTES
+        while self.offset < stop and len(lines.entries) < CHUNK_LINES and not self.done:
+            raw = self._file.readline(MAX_ENTRY_BYTES)
+            self.torn = not lines.add(raw, self.line)
+            if not self.torn:
+                self._take(raw)
+            self.done = self.torn or not self._file.peek(1)
+        self.damaged += lines.damaged
+        return lines
+
+    def _take(self, data: bytes) -> None:
+        self._hash.update(data)
+        self.offset += len(data)
+        self.line += data.count(b"\n")

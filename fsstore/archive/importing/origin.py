@@ -1,0 +1,93 @@
+"""What an import needs from wherever sessions come from."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from hashlib import sha256
+from typing import Any, NamedTuple, Protocol
+
+from fsstore.archive.attachments import Attachment
+from fsstore.archive.notice import Notice
+from fsstore.formats.jsonl import Batch, Entry
+from fsstore.formats.names import Key
+from fsstore.formats.order import Edit
+from fsstore.formats.redelivery import mark
+
+CHUNK_BYTES = 4 * 2**20
+
+Source = dict[str, Any]
+"""A header's record of how much of an origin the log holds. Each kind of feed has its own."""
+
+
+class DivergedError(Exception):
+    """What the log holds is not the start of this feed, so the two must be merged."""
+
+
+class Chunk(NamedTuple):
+    """A segment's worth of a transcript."""
+
+    batch: Batch
+    source: Source
+    dated: float | None
+    """When the conversation moved, if these entries tell."""
+    last: bool
+    edits: tuple[Edit, ...] = ()
+    damage: Attachment | None = None
+    """The raw bytes of the lines that could not be read as they were."""
+    size: int = 0
+    """How much of the session's `size` this accounts for."""
+
+
+class Feed(Protocol):
+    """One transcript. Each pass ends with a chunk that is `last`, and may be empty."""
+
+    @property
+    def size(self) -> int: ...
+    @property
+    def dated(self) -> float: ...
+
+    def after(self, source: Source | None, number: int) -> AsyncIterator[Chunk]:
+        """What follows `source`, as the segments from `number` on. May raise `DivergedError`."""
+
+    def whole(self) -> AsyncIterator[Chunk]:
+        """All of it, in the transcript's order."""
+
+
+class Part(NamedTuple):
+    """One log of a session, opened when its turn comes."""
+
+    key: Key
+    name: str
+    open: Callable[[], Awaitable[Feed | Attachment | None]]
+
+
+class Incoming(Protocol):
+    """One session."""
+
+    @property
+    def key(self) -> Key: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def size(self) -> int: ...
+
+    async def stamp(self) -> str:
+        """A digest that changes whenever any of the session does."""
+
+    async def open(self, notify: Callable[[Notice], None]) -> "Opened | None":
+        """Its logs, as they are no earlier than the stamp. `None` if it has none."""
+
+
+class Opened(NamedTuple):
+    main: Feed
+    others: list[Part]
+    changed: float
+    """When any of it was last written."""
+
+
+def digest(facts: Iterable[object]) -> str:
+    return sha256(ascii(list(facts)).encode()).hexdigest()[:32]
+
+
+def latest(entries: list[Entry], written: float) -> float | None:
+    """The newest timestamp. A file's own time is only a bound, since copying it resets that."""
+    times = (mark({"timestamp": entry.get("timestamp")}).time for entry in entries)
+    return min(max(times, default=0), written) or None

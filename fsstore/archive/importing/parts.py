@@ -1,0 +1,140 @@
+"""Sessions in the layout of the Claude SDK's S3 example: one time-named object for each batch."""
+
+import asyncio
+import json
+import re
+from collections.abc import AsyncIterator, Callable, Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from io import BufferedReader, BytesIO
+
+from fsstore.archive.importing.jsonl import JsonlFeed
+from fsstore.archive.importing.origin import Chunk, Opened, Part, Source, digest
+from fsstore.archive.notice import Notice
+from fsstore.backends.base import Stat
+from fsstore.backends.storage import Storage
+from fsstore.errors import InvalidInputError
+from fsstore.formats.jsonl import Entry
+from fsstore.formats.names import SESSIONS, SUMMARIES, Key
+from fsstore.formats.redelivery import Outline, Plan, Seen, mark, plan
+from fsstore.log.writer import CARRY_SECONDS
+from fsstore.runtime import each, together
+
+_PART = re.compile(r"([^/]+)/([^/]+)/(?:(.+)/)?part-([0-9]{13})-[0-9a-f]{6}\.jsonl")
+
+
+async def find_parted(storage: Storage) -> list["PartedSession"]:
+    sessions: dict[Key, PartedSession] = {}
+
+    async def visit(project: str) -> None:
+        for stat in (await storage.list(project)).objects:
+            if match := _PART.fullmatch(stat.name):
+                key = Key(match[1], match[2], match[3] or "")
+                session = sessions.setdefault(key.main, PartedSession(storage, key.main))
+                session.logs.setdefault(key, []).append(stat)
+
+    folders = (await storage.list("", delimited=True)).folders
+    await each(visit, sorted(set(folders) - {SESSIONS, SUMMARIES}), width=16)
+    return list(sessions.values())
+
+
+@dataclass
+class PartedSession:
+    storage: Storage
+    key: Key
+    logs: dict[Key, list[Stat]] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return self._name(self.key)
+
+    @property
+    def size(self) -> int:
+        return sum(stat.size for stats in self.logs.values() for stat in stats)
+
+    async def stamp(self) -> str:
+        return digest((stat.name, stat.size) for stats in self.logs.values() for stat in stats)
+
+    async def open(self, notify: Callable[[Notice], None]) -> Opened:
+        if self.key not in self.logs:
+            raise InvalidInputError(
+                "It has no parts of its own. Does the URL end with the example's whole prefix?"
+            )
+        parts = [
+            Part(key, self._name(key), partial(self._feed, key, notify))
+            for key in self.logs
+            if key.subpath
+        ]
+        changed = max(_time(stats[-1]) for stats in self.logs.values())
+        return Opened(await self._feed(self.key, notify), parts, changed)
+
+    def _name(self, key: Key) -> str:
+        return self.storage.locate("/".join(filter(None, key[:3])))
+
+    async def _feed(self, key: Key, notify: Callable[[Notice], None]) -> "PartsFeed":
+        return PartsFeed(self.storage, self._name(key), self.logs[key], notify)
+
+
+@dataclass(frozen=True)
+class PartsFeed:
+    """One log's parts, put together in memory as the example's own `load` does."""
+
+    storage: Storage
+    name: str
+    stats: list[Stat]
+    notify: Callable[[Notice], None]
+
+    @property
+    def size(self) -> int:
+        return sum(stat.size for stat in self.stats)
+
+    @property
+    def dated(self) -> float:
+        return _time(self.stats[-1])
+
+    def whole(self) -> AsyncIterator[Chunk]:
+        return self.after(None, 0)
+
+    async def after(self, source: Source | None, number: int) -> AsyncIterator[Chunk]:
+        data = await asyncio.to_thread(_assemble, await together(*map(self._get, self.stats)))
+        file = JsonlFeed(
+            self.name, lambda: BufferedReader(BytesIO(data)), len(data), self.dated, self.notify
+        )
+        async for chunk in file.after(source, number):
+            yield chunk
+
+    async def _get(self, stat: Stat) -> tuple[float, bytes]:
+        if (blob := await self.storage.get(stat.name)) is None:
+            raise InvalidInputError("One of its parts was removed during the import.")
+        return _time(stat), blob.data
+
+
+def _assemble(batches: Iterable[tuple[float, bytes]]) -> bytes:
+    """The transcript that these appends would have made here: the example keeps every repeat."""
+    seen, outline, stored = Seen(), Outline(), list[list[bytes]]()
+    carry, previous = None, 0.0
+    for time, data in batches:
+        lines = [line + b"\n" for line in data.split(b"\n") if line.strip()]
+        entries = list(map(_entry, lines))
+        marks = list(map(mark, entries))
+        carry = carry if time - previous < CARRY_SECONDS else None
+        change = Plan(list(range(len(lines))), [], None)
+        if carry or seen.overlaps(entries):
+            change = plan(outline, marks, len(stored), carry=carry)
+        outline.add(len(stored), [marks[i] for i in change.keep], change.edits)
+        seen.add(entries)
+        stored.append([lines[i] for i in change.keep])
+        carry, previous = change.carry, time
+    return b"".join(stored[number][line] for number, line in outline.order)
+
+
+def _entry(line: bytes) -> Entry:
+    """A damaged line keeps its place, for the feed to deal with."""
+    try:
+        return {**json.loads(line)}
+    except (TypeError, ValueError, RecursionError):
+        return {"damaged": line.hex()}
+
+
+def _time(stat: Stat) -> float:
+    return int(stat.name.rsplit("-", 2)[1]) / 1000

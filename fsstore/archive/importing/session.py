@@ -1,0 +1,187 @@
+"""Importing one session: its main log, then the others, then the stamp that says all is done."""
+
+from dataclasses import dataclass, field
+
+from fsstore.archive.attachments import Attachment, attachment_key
+from fsstore.archive.importing.origin import Chunk, Feed, Incoming, Part, Source
+from fsstore.archive.importing.target import DeletedError, Target
+from fsstore.archive.lanes import LOGS_AT_ONCE, Lanes
+from fsstore.archive.notice import Notice
+from fsstore.archive.progress import Meter
+from fsstore.errors import DamagedLogError, InvalidInputError
+from fsstore.formats.names import Key, check_part
+from fsstore.log.reader import Depth, View
+from fsstore.log.reading import LifeEndedError
+from fsstore.log.survey import newest
+from fsstore.log.tail import Tail
+from fsstore.runtime import Moment, each
+from fsstore.store.root import Root
+from fsstore.store.session import Session
+
+# The faults of one file or log. Those of a whole storage, which would recur, end the run.
+_FAULTS = (OSError, InvalidInputError, DamagedLogError, LifeEndedError)
+
+
+@dataclass
+class ImportReport:
+    imported: int = 0
+    """Sessions to which something was added."""
+    unchanged: int = 0
+    skipped: int = 0
+    """Sessions that had been deleted, or had expired."""
+    failed: int = 0
+    entries: int = 0
+    files: int = 0
+    notices: list[Notice] = field(default_factory=list)
+
+    def notify(self, notice: Notice) -> None:
+        self.notices.append(notice)
+
+
+@dataclass
+class SessionImport:
+    root: Root
+    incoming: Incoming
+    report: ImportReport
+    lanes: Lanes
+    meter: Meter
+    force: bool
+    _added: bool = False
+    _failed: bool = False
+    _counted: int = 0
+    _fresh: Moment | None = None
+    """When this import began the session's life, if it did: no other log can be there yet."""
+    _opened: set[Key] = field(default_factory=set)
+
+    async def run(self, absent_at: Moment | None) -> None:
+        """`absent_at` is when a listing showed no trace of the session, if one did."""
+        key, report = self.incoming.key, self.report
+        try:
+            check_part("project's name", key.project)
+            check_part("session's name", key.session)
+            with self.root.session(key) as session:
+                exists = await self._import(session, absent_at)
+        except DeletedError:
+            self._skip(self.incoming.name)
+            report.skipped += 1
+        except _FAULTS as error:
+            report.notify(Notice.failure(self.incoming.name, error))
+            report.failed += 1
+        else:
+            if self._failed:
+                report.failed += 1
+            elif self._added:
+                report.imported += 1
+            elif exists:
+                report.unchanged += 1
+        self.meter.advance(self.incoming.size - self._counted)
+
+    async def _import(self, session: Session, absent_at: Moment | None) -> bool:
+        """Returns whether the origin had such a session, and not just a trace of one."""
+        stamp = await self.incoming.stamp()
+        if not (absent_at or self.force) and await self._is_stamped(session, stamp):
+            return True
+        if (opened := await self.incoming.open(self.report.notify)) is None:
+            return False
+        async with self.lanes.admit(opened.main.size):
+            view = await self._open_main(session, opened.changed, absent_at)
+            self._fresh = None if view.tail.next else view.tail.checked
+            main = Target(self.root, session, session.key, view, opened.changed, self.force)
+            source = await self._take(main, opened.main, None if opened.others else stamp)
+        if opened.others:
+            await main.start()
+            await each(
+                lambda part: self._part(session, part, opened.changed),
+                opened.others,
+                width=min(len(opened.others), LOGS_AT_ONCE),
+            )
+            if not self._failed:
+                await main.record(source | {"stamp": stamp})
+        await session.summary.flush()
+        return True
+
+    async def _is_stamped(self, session: Session, stamp: str) -> bool:
+        sidecar = await session.summary.fetch()
+        if not (sidecar and sidecar.source and sidecar.source.get("stamp") == stamp):
+            return False
+        return not await self.root.context.has_expired(sidecar.time)
+
+    async def _open_main(self, session: Session, changed: float, absent_at: Moment | None) -> View:
+        if absent_at and not session.main.tail:
+            # If that is no longer so, the first create meets a conflict or a deletion marker.
+            session.main.tail = Tail(session.main.prefix, 0, absent_at)
+            return View(session.main.tail)
+        while True:
+            view = await session.read_main(Depth.HEAD)
+            over = await session.is_over(view.tail)
+            if not self.force and changed <= await self._ended_at(session, view.tail, over):
+                raise DeletedError
+            if not over:
+                return view
+            await session.end_if_idle(view.tail)
+
+    async def _ended_at(self, session: Session, tail: Tail, over: bool) -> float:
+        """When the log that is now absent was deleted, or last active. Negative if it lives."""
+        sidecar = session.summary.stored if tail.log == session.main.prefix else None
+        if tail.next and not over:
+            return -1
+        if sidecar and sidecar.deleted and sidecar.life >= tail.life - 1:
+            return sidecar.time
+        if tail.next:
+            return tail.active
+        marker = (await newest(self.root.context.logs, tail.log)).marker if tail.life else None
+        return marker.modified + 1 if marker else -1  # storage's time is cut to the second
+
+    async def _part(self, session: Session, part: Part, changed: float) -> None:
+        try:
+            check_part("subagent's name", part.key.subpath)
+            if (content := await part.open()) is None:
+                return
+            async with self.lanes.admit(content.size):
+                target = await self._open_branch(session, part.key, changed)
+                ended = await self._ended_at(session, target.view.tail, over=False)
+                if content.dated <= ended and not self.force:
+                    self._skip(part.name)
+                elif isinstance(content, Attachment):
+                    await self._attach(target, content)
+                else:
+                    await self._take(target, content)
+        except _FAULTS as error:
+            self.report.notify(Notice.failure(part.name, error))
+            self._failed = True
+
+    async def _open_branch(self, session: Session, key: Key, changed: float) -> Target:
+        view, main = None, session.main.tail
+        if self._fresh and main and main.birth and key not in self._opened:
+            log = session.branch(key, main.birth)
+            log.tail = Tail(log.prefix, 0, self._fresh)
+            view = View(log.tail)
+        self._opened.add(key)
+        if (view := view or await session.read(key, Depth.HEAD)) is None:
+            raise DeletedError
+        return Target(self.root, session, key, view, changed, self.force)
+
+    async def _take(self, target: Target, feed: Feed, stamp: str | None = None) -> Source:
+        async def on_chunk(chunk: Chunk) -> None:
+            if chunk.damage:
+                key = attachment_key(target.key, chunk.damage.path)
+                keeper = await self._open_branch(target.session, key, target.dated)
+                await self._attach(keeper, chunk.damage)
+            size = min(chunk.size, self.incoming.size - self._counted)
+            self._counted += size
+            self.meter.advance(size)
+
+        try:
+            return await target.take(feed, on_chunk, stamp)
+        finally:
+            self.report.entries += target.added
+            self._added |= target.added > 0
+
+    async def _attach(self, target: Target, file: Attachment) -> None:
+        await target.attach(file)
+        self.report.files += target.added > 0
+        self._added |= target.added > 0
+
+    def _skip(self, name: str) -> None:
+        message = "It was deleted from the store, or has expired there. --force imports it again."
+        self.report.notify(Notice("hidden", name, message))

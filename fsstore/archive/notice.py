@@ -1,0 +1,21 @@
+"""What an import or an export has to say about one file or session, as it goes on to the rest."""
+
+from typing import Literal, NamedTuple
+
+Kind = Literal["damaged", "failed", "differs", "incomplete", "hidden", "ignored"]
+
+
+class Notice(NamedTuple):
+    kind: Kind
+    path: str
+    message: str
+
+    @property
+    def needs_attention(self) -> bool:
+        return self.kind in ("damaged", "failed", "differs")
+
+    @classmethod
+    def failure(cls, path: object, error: Exception) -> "Notice":
+        if isinstance(error, OSError) and error.strerror:
+            return cls("failed", str(path), f"{error.strerror}.")
+        return cls("failed", str(path), str(error))

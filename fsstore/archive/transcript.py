@@ -1,0 +1,69 @@
+"""One transcript, an entry at a time."""
+
+from collections.abc import AsyncIterator, Collection
+
+from fsstore.archive.find import State, find_session, look
+from fsstore.archive.reading import Stored, branches
+from fsstore.errors import InvalidInputError
+from fsstore.formats.jsonl import Entry, parse
+from fsstore.formats.names import Key
+from fsstore.store.api import FsSessionStore, operate
+from fsstore.store.root import Root
+
+
+class Transcript:
+    """Iterate over it with `async for`, while the store is open. Memory stays bounded.
+
+    A damaged log gives all that is intact, and then raises `DamagedLogError`.
+    """
+
+    def __init__(
+        self, store: FsSessionStore, log: Stored, state: State, subagents: list[str]
+    ) -> None:
+        self.project, self.session, self.subpath = log.key.project, log.key.session, log.key.subpath
+        self.state = state
+        self.subagents = subagents
+        self._store = store
+        self._log = log
+
+    async def __aiter__(self) -> AsyncIterator[Entry]:
+        runs = self._log.lines()
+        while run := await operate(self._store, lambda _: anext(runs, None)):
+            for entry in parse(*run):
+                yield entry
+
+
+async def open_transcript(
+    store: FsSessionStore, session: str, *, project: str | None = None, subagent: str | None = None
+) -> Transcript:
+    """A session's main transcript or a subagent's, also if it is hidden but still stored."""
+
+    async def job(root: Root) -> Transcript:
+        key = await find_session(root, session, project)
+        if (held := await look(root, key)) is None:
+            raise InvalidInputError(f"The session {key.session} is gone: nothing of it is stored.")
+        subagents = {k: life for k, life in (await branches(root, held)).items() if k.kind == "sub"}
+        if subagent is None:
+            log = Stored.main(root, held)
+        else:
+            key = _pick(subagents, subagent)
+            log = await Stored.branch(root, key, subagents[key])
+        return Transcript(store, log, held.state, [found.subpath for found in subagents])
+
+    return await operate(store, job)
+
+
+def _pick(keys: Collection[Key], name: str) -> Key:
+    def names(key: Key) -> tuple[str, ...]:
+        leaf = key.subpath.rpartition("/")[2]
+        return key.subpath, leaf, leaf.removeprefix("agent-")
+
+    matches = [key for key in keys if name in names(key)] or [
+        key for key in keys if any(known.startswith(name) for known in names(key))
+    ]
+    if len(matches) == 1:
+        return matches[0]
+    if not keys:
+        raise InvalidInputError("This session has no subagents. Leave out --subagent.")
+    choices = ", ".join(key.subpath for key in (matches or list(keys))[:10])
+    raise InvalidInputError(f"'{name}' fits {len(matches)} subagents. Give one such as {choices}.")
