@@ -32,7 +32,8 @@ class BaselineStore:
     async def append(self, key, entries):
         self._last_ms = max(self._last_ms + 1, int(time.time() * 1000))
         name = f"{self._folder(key)}part-{self._last_ms:013d}-{secrets.token_hex(3)}.jsonl"
-        body = "".join(json.dumps(entry) + "\n" for entry in entries).encode()
+        # As `bytes`, boto3 would wait for a 100 Continue: the baseline is spared that round trip.
+        body = bytearray("".join(json.dumps(entry) + "\n" for entry in entries).encode())
         await self._off_loop(lambda: self._s3.put_object(Bucket=self._bucket, Key=name, Body=body))
 
     async def load(self, key):

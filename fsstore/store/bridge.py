@@ -8,6 +8,7 @@ import asyncio
 import atexit
 import concurrent.futures.thread  # noqa: F401 (its exit hook must be registered before ours)
 import logging
+import math
 import os
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
@@ -69,7 +70,10 @@ class Bridge:
 
 
 def _submit(job: Coroutine[Any, Any, T]) -> Future[T]:
-    return asyncio.run_coroutine_threadsafe(job, get_loop())
+    loop = get_loop()
+    # Parsing belongs on this loop, so asyncio's debug mode need not report it as a stall.
+    loop.slow_callback_duration = math.inf
+    return asyncio.run_coroutine_threadsafe(job, loop)
 
 
 async def _completion(future: Future[Any]) -> None:

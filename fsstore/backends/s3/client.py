@@ -43,7 +43,7 @@ def open_filesystem(url: str, options: Mapping[str, Any]) -> Any:
         }
         fs = S3FileSystem(**settings)
         # A loop of its own will do, since a client joins a loop only with its first request.
-        client = asyncio.run(fs.set_session())
+        client = asyncio.run(fs.set_session(), debug=False)
         if client.meta.config.signature_version is not UNSIGNED and not client._get_credentials():
             raise NoCredentialsError  # now, since this client would never look for them again
         for name in fs.s3_additional_kwargs:
