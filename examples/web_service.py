@@ -1,0 +1,34 @@
+"""A chat service whose workers share nothing but the store, so any can take the next turn.
+
+    FSSTORE_URL=s3://bucket/chats uvicorn examples.web_service:app --workers 2
+    curl localhost:8000/chat -d '{"prompt": "Hello"}'
+    curl localhost:8000/chat -d '{"prompt": "And then?", "session_id": "..."}'
+
+It has no sign-in: add yours, and give each tenant a store root of its own.
+"""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import JSONResponse
+from starlette.routing import Route
+
+from examples.serverless import store, take_turn
+
+
+async def chat(request: Request) -> JSONResponse:
+    asked = await request.json()
+    answer = await take_turn(asked["prompt"], asked.get("session_id"))
+    return JSONResponse({**answer, "worker": os.getpid()})
+
+
+@asynccontextmanager
+async def lifespan(app: Starlette) -> AsyncIterator[None]:
+    async with store:
+        yield
+
+
+app = Starlette(routes=[Route("/chat", chat, methods=["POST"])], lifespan=lifespan)
