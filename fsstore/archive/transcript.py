@@ -56,7 +56,12 @@ async def open_transcript(
 def _pick(keys: Collection[Key], name: str) -> Key:
     def names(key: Key) -> tuple[str, ...]:
         leaf = key.subpath.rpartition("/")[2]
-        return key.subpath, leaf, leaf.removeprefix("agent-")
+        return (
+            key.subpath,
+            key.subpath.removeprefix("subagents/"),
+            leaf,
+            leaf.removeprefix("agent-"),
+        )
 
     matches = [key for key in keys if name in names(key)] or [
         key for key in keys if any(known.startswith(name) for known in names(key))

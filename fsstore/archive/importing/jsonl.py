@@ -48,7 +48,7 @@ class JsonlFeed:
             message = f"Line {cursor.line} is still being written. A later import will add it."
             self.notify(Notice("incomplete", self.name, message))
         if cursor.damaged:
-            self.notify(damage_notice(self.name, cursor.damaged))
+            self.notify(_damage_notice(self.name, sorted(cursor.damaged)))
 
     def _chunk(self, cursor: "_Cursor", metadata: str | None) -> Chunk:
         start, lines = cursor.offset, cursor.read()
@@ -60,12 +60,12 @@ class JsonlFeed:
             cursor.source | ({"metadata": metadata} if metadata else {}),
             latest(lines.entries, self.dated),
             last=cursor.done,
-            damage=keep_damage(self.name, lines, self.dated),
+            damage=_damage(self.name, lines, self.dated),
             size=cursor.offset - start,
         )
 
 
-def keep_damage(name: str, lines: Lines, written: float) -> Attachment | None:
+def _damage(name: str, lines: Lines, written: float) -> Attachment | None:
     """Named for its content, so that it is stored once, and never in place of other damage."""
     if not lines.damaged:
         return None
@@ -74,7 +74,7 @@ def keep_damage(name: str, lines: Lines, written: float) -> Attachment | None:
     return Attachment.of(f"damaged-lines/{leaf}.bin", data, written)
 
 
-def damage_notice(name: str, numbers: list[int]) -> Notice:
+def _damage_notice(name: str, numbers: list[int]) -> Notice:
     which = f"Line {numbers[0]} is"
     if len(numbers) > 1:
         more = f" and {len(numbers) - 5:,} more" if len(numbers) > 5 else ""
@@ -94,7 +94,7 @@ class _Cursor:
         self.offset = 0
         self.line = 1
         self.done = self.torn = False
-        self.damaged: list[int] = []
+        self.damaged: set[int] = set()
         self._file = file
         self._hash = sha256()
 
@@ -116,7 +116,7 @@ class _Cursor:
             if not self.torn:
                 self._take(raw)
             self.done = self.torn or not self._file.peek(1)
-        self.damaged += lines.damaged
+        self.damaged.update(lines.damaged)
         return lines
 
     def _take(self, data: bytes) -> None:

@@ -42,7 +42,7 @@ class Lines:
         ended = raw.endswith(b"\n") or len(raw) >= MAX_ENTRY_BYTES or "\0" in text
         if not (ended or _record_at(text, 0)):
             return False
-        self.damaged[number] = raw
+        self.damaged[number] = self.damaged.get(number, b"") + raw  # a long one comes in parts
         for record in _records(text):
             self._keep(record.encode())
         return True

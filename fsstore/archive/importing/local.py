@@ -41,7 +41,7 @@ def discover(given: Path, notify: Notify) -> list["LocalSession"]:
     if path.is_dir() and (path / "projects").is_dir():
         path /= "projects"
     if path.is_dir() and not _is_session_folder(path):
-        names = _session_names(path)
+        names = [] if path.name == "projects" else _session_names(path)
         if not names:
             return [found for project in sorted(path.iterdir()) for found in _in(project, notify)]
         return [LocalSession.scan(path, name, notify) for name in names]

@@ -43,7 +43,8 @@ async def import_paths(
             if given and not sessions:
                 raise InvalidInputError(
                     f"{path} holds no sessions. Give the agent's folder, such as ~/.{agent}, "
-                    "a folder under its projects/, or a transcript."
+                    "a folder under its projects/, or a transcript. Name a store to copy by its "
+                    "URL, as in file:///path."
                 )
         return found
 

@@ -1,0 +1,165 @@
+import json
+
+import pytest
+
+from fsstore import FsSessionStore, InvalidInputError
+from fsstore.archive import export_sessions, import_paths, import_store, list_sessions
+from tests.archive.agent_files import (
+    KEY,
+    PROJECT,
+    SESSION,
+    START,
+    kinds,
+    lines,
+    message,
+    messages,
+    tree,
+    write_whole_session,
+)
+
+REVISED = [message(1), message(2, "revised"), *messages(3, 8)]
+
+
+@pytest.fixture
+async def source(tmp_path):
+    async with FsSessionStore(tmp_path / "source") as store:
+        yield store
+
+
+@pytest.fixture
+async def store(tmp_path):
+    async with FsSessionStore(tmp_path / "store") as store:
+        yield store
+
+
+@pytest.fixture
+def part(tmp_path):
+    """Write a batch as the SDK's S3 example does."""
+
+    def put(second, entries, log=f"{PROJECT}/{SESSION}"):
+        path = tmp_path / "source" / log / f"part-{int(START + second) * 1000}-a1b2c3.jsonl"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(entries if isinstance(entries, bytes) else lines(entries))
+
+    return put
+
+
+@pytest.mark.places("moto")
+async def test_a_copy_to_another_provider_keeps_subagents_files_and_dates(source, place, tmp_path):
+    write_whole_session(tmp_path / "config")
+    await import_paths(source, [tmp_path / "config"])
+    before = tree(tmp_path / "source")
+    async with FsSessionStore(place.url, place.options) as store:
+        assert not (await import_store(store, source)).notices
+        await export_sessions(store, tmp_path / "out")
+        assert (await list_sessions(store))[0].active.timestamp() == START + 4
+    assert tree(tmp_path / "out") == tree(tmp_path / "config")
+    assert tree(tmp_path / "source") == before
+
+
+async def test_a_copy_keeps_the_order_and_the_revisions(source, store, tmp_path):
+    for batch in [message(1)], [message(2)], messages(5, 6), REVISED[:6], messages(7, 8):
+        await source.append(KEY, batch)
+    await import_store(store, source)
+    assert await store.load(KEY) == await source.load(KEY) == REVISED
+    await export_sessions(store, tmp_path / "out", raw=True)
+    (raw,) = tree(tmp_path / "out").values()
+    assert message(2) in map(json.loads, raw.splitlines())
+
+
+async def test_a_later_copy_adds_what_is_new_also_in_the_middle(source, store):
+    for batch, added in (messages(1, 2), 2), (messages(5, 6), 2), (REVISED, 5):
+        await source.append(KEY, batch)
+        assert (await import_store(store, source)).entries == added
+        assert await store.load(KEY) == await source.load(KEY)
+
+
+async def test_a_second_copy_lists_each_session_and_downloads_none(source, store):
+    await source.append(KEY, messages(1, 2))
+    await import_store(store, source)
+    read, written = source.counters.bytes_read, store.counters.bytes_written
+    assert (await import_store(store, source)).unchanged == 1
+    assert (source.counters.bytes_read, store.counters.bytes_written) == (read, written)
+
+
+async def test_a_long_history_is_copied_in_a_few_writes(source, store):
+    for entry in messages(1, 60):
+        await source.append(KEY, [entry])
+    await import_store(store, source)
+    assert store.counters.requests < 10
+    assert await store.load(KEY) == messages(1, 60)
+
+
+async def test_a_session_that_both_stores_hold_is_merged(source, store):
+    await source.append(KEY, messages(1, 4))
+    await store.append(KEY, messages(3, 6))
+    await import_store(store, source)
+    assert await store.load(KEY) == messages(1, 6)
+
+
+async def test_deleted_sessions_are_neither_copied_nor_brought_back(source, store):
+    gone = {**KEY, "session_id": "gone"}
+    for key in KEY, gone:
+        await source.append(key, messages(1, 2))
+    await source.delete(gone)
+    await import_store(store, source)
+    await store.delete(KEY)
+    report = await import_store(store, source)
+    assert (report.skipped, report.unchanged, await list_sessions(store)) == (1, 0, [])
+
+
+async def test_a_damaged_session_is_reported_and_the_rest_are_copied(source, store, tmp_path):
+    sound = {**KEY, "session_id": "sound"}
+    for entry in messages(1, 3):
+        await source.append(KEY, [entry])
+    await source.append(sound, messages(1, 2))
+    next((tmp_path / "source").glob(f"sessions/*/{SESSION}/main/*/0000000001.jsonl")).unlink()
+    for _ in range(2):
+        (notice,) = (await import_store(store, source)).notices
+        assert "0000000001.jsonl is missing" in notice.message
+    assert (await store.load(KEY), await store.load(sound)) == (None, messages(1, 2))
+
+
+async def test_the_examples_layout_is_migrated_with_subagents_and_dates(source, store, part):
+    part(10, messages(1, 2))
+    part(20, messages(3, 4))
+    part(15, messages(11, 12), f"{PROJECT}/{SESSION}/subagents/agent-a1")
+    await import_store(store, source)
+    assert await store.load(KEY) == messages(1, 4)
+    assert await store.load({**KEY, "subpath": "subagents/agent-a1"}) == messages(11, 12)
+    assert (await list_sessions(store))[0].active.timestamp() == START + 4
+    part(30, messages(5, 6))
+    assert (await import_store(store, source)).entries == 2
+
+
+async def test_the_repeats_and_holes_that_the_example_kept_are_put_right(source, store, part):
+    for second, batch in enumerate([messages(1, 2), messages(5, 6), messages(1, 2), REVISED]):
+        part(100 + 10 * second, batch)
+    await import_store(store, source)
+    assert await store.load(KEY) == REVISED
+
+
+async def test_a_damaged_part_gives_up_what_it_can(source, store, part):
+    part(10, lines([message(1)]) + b'{"cut')
+    part(20, [message(2)])
+    assert kinds(await import_store(store, source)) == ["damaged"]
+    assert await store.load(KEY) == messages(1, 2)
+
+
+async def test_the_examples_layout_can_be_migrated_in_place(source, part):
+    part(10, messages(1, 2))
+    assert (await import_store(source, source)).imported == 1
+    assert (await import_store(source, source)).unchanged == 1
+    assert await source.load(KEY) == messages(1, 2)
+
+
+async def test_a_url_that_stops_short_of_the_examples_prefix_is_refused(source, store, part):
+    part(10, messages(1, 2), f"prefix/{PROJECT}/{SESSION}")
+    (notice,) = (await import_store(store, source)).notices
+    assert "whole prefix" in notice.message
+    assert store.counters.bytes_written == 0
+
+
+async def test_a_source_with_no_sessions_is_refused(source, store):
+    with pytest.raises(InvalidInputError, match="holds no sessions"):
+        await import_store(store, source)

@@ -1,0 +1,79 @@
+import os
+import subprocess
+from pathlib import Path
+from unittest.mock import patch
+
+import claude_agent_sdk
+import pytest
+
+from examples.scripted_api import Host, leave_account, reply_to, scripted_api
+from fsstore import FsSessionStore
+from tests.archive.agent_files import line, message, tree, write, write_whole_session
+from tests.cli import fsstore
+
+CLAUDE = Path(claude_agent_sdk.__file__).parent / "_bundled" / "claude"
+
+
+@pytest.fixture
+def store(tmp_path):
+    return tmp_path / "store"
+
+
+def test_damage_fails_the_import_once_and_an_unfinished_line_never(tmp_path, store):
+    path = write(tmp_path, b"\0\0" + line(message(1, "private")) + b'{"type"')
+    ran = fsstore("import", path, on=store)
+    assert ran.code == 1
+    assert f"warning: {path}: Line 1 " in ran.err
+    assert "private" not in ran.err
+    write(tmp_path, path.read_bytes() + b':"user"')
+    ran = fsstore("import", path, on=store)
+    assert (ran.code, "Line 2 is still being written" in ran.err) == (0, True)
+
+
+def test_the_reports_as_json_keep_their_contract(tmp_path, store):
+    write_whole_session(tmp_path)
+    counts = {"imported": 1, "unchanged": 0, "skipped": 0, "failed": 0, "entries": 8, "files": 3}
+    assert fsstore("import", tmp_path, "--json", on=store).json == {**counts, "notices": []}
+    path = write(tmp_path, b"changed")
+    ran = fsstore("export", tmp_path, "--json", on=store)
+    report = ran.json
+    assert "--overwrite" in report["notices"][0].pop("message")
+    notices = [{"kind": "differs", "path": str(path)}]
+    assert report == {"sessions": 1, "written": 0, "unchanged": 6, "notices": notices}
+    assert ran.code == 1
+
+
+@pytest.mark.places("moto")
+def test_a_store_to_copy_has_options_of_its_own(tmp_path, store, place):
+    write_whole_session(tmp_path / "config")
+    fsstore("import", tmp_path / "config", on=place)
+    options = [f"-O{key}={value}" for key, value in place.options.items()]
+    assert fsstore("import", place.url, *options, on=store).code == 0
+    fsstore("export", tmp_path / "out", on=store)
+    assert tree(tmp_path / "out") == tree(tmp_path / "config")
+
+
+def test_a_store_given_as_a_path_is_pointed_to_its_url(tmp_path, store):
+    write_whole_session(tmp_path / "config")
+    fsstore("import", tmp_path / "config", on=tmp_path / "other")
+    ran = fsstore("import", tmp_path / "other", on=store)
+    assert (ran.code, "file://" in ran.err) == (2, True)
+    assert fsstore("import", f"file://{tmp_path}/other", "--json", on=store).json["imported"] == 1
+
+
+@pytest.mark.skipif(not CLAUDE.exists(), reason="this build of the SDK bundles no CLI")
+async def test_the_real_cli_resumes_an_export_of_a_half_mirrored_session(tmp_path, store):
+    with patch.dict(os.environ), scripted_api() as api:
+        leave_account()
+        old, new = (Host(api, tmp_path / name, tmp_path) for name in ("old", "new"))
+        async with FsSessionStore(store) as mirror:
+            session = await old.ask("one", session_store=mirror)
+        await old.ask("two", resume=session)
+        assert fsstore("import", old.config, on=store).code == 0
+        assert fsstore("export", new.config, on=store).code == 0
+        old.wipe()
+        command = [CLAUDE, "--setting-sources=", "--resume", session, "--print", "three"]
+        env = os.environ | new.options().env
+        subprocess.run(command, cwd=tmp_path, env=env, input=b"", capture_output=True, check=True)
+        history = [text for _, text in api.sent_with("three")]
+    assert history == ["one", reply_to("one"), "two", reply_to("two"), "three"]
