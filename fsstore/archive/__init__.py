@@ -8,19 +8,26 @@ from fsstore.archive.compact import Compacted, compact
 from fsstore.archive.export import ExportReport, export_sessions
 from fsstore.archive.importing.run import import_paths, import_store
 from fsstore.archive.importing.session import ImportReport
+from fsstore.archive.lifecycle import Finding, Lifecycle, check_lifecycle
 from fsstore.archive.listing import SessionInfo, list_sessions
 from fsstore.archive.notice import Notice
 from fsstore.archive.prune import Pruned, prune
 from fsstore.archive.transcript import Transcript, open_transcript
+from fsstore.archive.ttl import TtlChange, apply_ttl
 
 __all__ = [
     "Compacted",
     "ExportReport",
+    "Finding",
     "ImportReport",
+    "Lifecycle",
     "Notice",
     "Pruned",
     "SessionInfo",
     "Transcript",
+    "TtlChange",
+    "apply_ttl",
+    "check_lifecycle",
     "compact",
     "export_sessions",
     "import_paths",

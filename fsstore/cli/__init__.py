@@ -7,11 +7,12 @@ from typing import Annotated
 
 import typer
 
-from fsstore.cli import browse, transfer
+from fsstore.cli import browse, retention, transfer
 
 GROUPS: list[typer.Typer] = [
     transfer.app,
     browse.app,
+    retention.app,
 ]
 
 app = typer.Typer(

@@ -12,6 +12,8 @@ class Settings(NamedTuple):
     ttl_days: int | None = None
     expired_before: float = 0.0
     """What an earlier, shorter TTL had expired stays so: the bucket may have begun on it."""
+    prepared: bool = True
+    """Whether every session has been fitted to this TTL, so that a rule may enforce it."""
 
     @property
     def grace_days(self) -> int:
@@ -44,4 +46,4 @@ def decode_settings(data: bytes) -> Settings:
         raise CorruptError("is not JSON with a format, ttl_days and expired_before") from None
     if ttl_days is not None and (type(ttl_days) is not int or ttl_days < 1):
         raise CorruptError("has a ttl_days that is not a positive whole number")
-    return Settings(ttl_days, expired_before)
+    return Settings(ttl_days, expired_before, bool(fields.get("prepared", True)))

@@ -36,6 +36,7 @@ class AzureClient:
         service, timeouts = fs.service_client, fs._timeout_kwargs
         endpoint, _, self._sas = service.url.partition("?")
         self.endpoint: str = endpoint.rstrip("/")
+        self.account: str = service.account_name
         self.encryption_scope = encryption_scope
         self.connections = Connections(
             aiohttp.ClientSession(proxy=proxy, cookie_jar=aiohttp.DummyCookieJar()),

@@ -1,0 +1,244 @@
+"""Setting, changing and removing a TTL, with every session whole at every step.
+
+A rule may delete at an age only while every live session rests on younger objects. So:
+
+    shorter, or the first   declare it, prepare the sessions, install the rule
+    longer, or none         install the rule, renew what the old one could still reach, declare it
+
+The settings say when a preparation is unfinished. Any later run finishes that first, so a run
+may stop anywhere.
+"""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from fsstore.archive.find import select
+from fsstore.archive.lifecycle import Finding, Share, targets
+from fsstore.archive.progress import Meter, Progress
+from fsstore.archive.prune import IdleSession, retire
+from fsstore.errors import ConfigurationError, UnavailableError
+from fsstore.formats.names import SETTINGS, Key
+from fsstore.formats.settings import Settings, encode_settings
+from fsstore.log.reader import Depth
+from fsstore.log.reading import LifeEndedError
+from fsstore.log.tail import Tail
+from fsstore.log.writer import Write
+from fsstore.runtime import DAY, TRUST, each
+from fsstore.store.api import FsSessionStore, operate
+from fsstore.store.deletion import sweep
+from fsstore.store.root import Root
+from fsstore.store.session import Session
+from fsstore.templates import azure, check_days
+
+OLD_RULE_SECONDS = 3 * DAY
+"""A provider may go on applying a rule for two days after it was replaced."""
+
+_BY_HAND = "Use credentials that may, or install the rules yourself and pass --skip-rules."
+
+
+@dataclass(slots=True)
+class TtlChange:
+    """What was done or, in a dry run, would be."""
+
+    old_days: int | None
+    new_days: int | None
+    rule_days: int | None
+    """The age at which the bucket deletes an object."""
+    changes: bool = False
+    expired: list[IdleSession] = field(default_factory=list)
+    renewed: int = 0
+    """Live sessions that were copied into new packs."""
+    installed: list[str] = field(default_factory=list)
+    """The URLs whose buckets' rules were changed."""
+    commands: list[str] = field(default_factory=list)
+    """Shell scripts that install the rules which these credentials cannot."""
+    waiting: bool = False
+    """The longer TTL is not declared: run `commands`, then apply it again with `skip_rules`."""
+    findings: list[Finding] = field(default_factory=list)
+
+
+async def apply_ttl(
+    store: FsSessionStore,
+    days: int | None,
+    *,
+    skip_rules: bool = False,
+    dry_run: bool = False,
+    progress: Progress | None = None,
+) -> TtlChange:
+    """Make sessions expire whole after `days` without activity, or never. Expiry is final.
+
+    `skip_rules` leaves the buckets' rules to you. Install a shorter rule after this call, and a
+    longer one before it.
+    """
+    return await operate(
+        store,
+        lambda root: apply_root(
+            root, days, skip_rules=skip_rules, dry_run=dry_run, progress=progress
+        ),
+    )
+
+
+async def apply_root(
+    root: Root,
+    days: int | None,
+    *,
+    skip_rules: bool = False,
+    dry_run: bool = False,
+    progress: Progress | None = None,
+) -> TtlChange:
+    check_days("The TTL", days)
+    old, version = await root.context.read_settings()
+    new = Settings(days, old.expired_before)
+    report = TtlChange(old.ttl_days, days, new.rule_days)
+    longer = (days or math.inf) > (old.ttl_days or math.inf)
+    shares = await _plan_rules(root, new, report, longer=longer, skip=skip_rules)
+    report.waiting = longer and bool(report.commands)
+    report.changes = bool(shares or not old.prepared or days != old.ttl_days)
+
+    run = _Run(root, old, version, report, dry_run, progress)
+    if days != old.ttl_days and not longer:
+        await run.declare(new._replace(prepared=False))
+    if not run.settings.prepared:
+        await run.prepare()
+    if not dry_run:
+        for share in shares:
+            await run.confirm_settings()
+            try:
+                await share.install(new.rule_days)
+            except ConfigurationError as error:
+                raise ConfigurationError(f"{error} {_BY_HAND}") from None
+    if longer and not report.waiting:
+        await run.lengthen(days)
+    report.expired.sort()
+    return report
+
+
+async def _plan_rules(
+    root: Root, new: Settings, report: TtlChange, *, longer: bool, skip: bool
+) -> list[Share]:
+    """The buckets whose rules must change. Refuses a TTL that another rule would not let be."""
+    shares = []
+    for storage, target in targets(root.context):
+        if target is None:
+            continue
+        if target.provider == "azure":
+            if not skip and (new.ttl_days or longer):
+                report.commands.append(azure.install(target, new.rule_days))
+            continue
+        share = Share(storage, target)
+        try:
+            rules = (await share.read()).rules
+        except ConfigurationError as error:
+            if skip:
+                continue
+            raise ConfigurationError(f"{error} {_BY_HAND}") from None
+        if not (skip or share.is_installed(rules, new.rule_days)):
+            shares.append(share)
+            report.installed.append(share.url)
+            rules = share.merged(rules, new.rule_days)
+        report.findings += share.judge(rules, new)
+    for finding in report.findings:
+        if longer and finding.level == "error":
+            raise ConfigurationError(f"The TTL was left as it is. {finding.message}")
+    return shares
+
+
+class _Run:
+    def __init__(
+        self,
+        root: Root,
+        settings: Settings,
+        version: str | None,
+        report: TtlChange,
+        dry_run: bool,
+        progress: Progress | None,
+    ) -> None:
+        self.settings = settings
+        self._version = version
+        self._root = root
+        self._context = root.context
+        self._report = report
+        self._dry_run = dry_run
+        self._progress = progress
+
+    async def declare(self, settings: Settings) -> None:
+        self.settings = settings
+        if not self._dry_run:
+            data = encode_settings(settings)
+            self._version = await self._context.mutable.put(SETTINGS, data, self._version)
+            await self.confirm_settings()  # a write whose reply was lost looks like a conflict
+            await self._context.settings(max_age=0)
+
+    async def confirm_settings(self) -> None:
+        found, self._version = await self._context.read_settings()
+        if found != self.settings:
+            raise UnavailableError(
+                "Someone else is changing the TTL. Try again when they are done."
+            )
+
+    async def prepare(self) -> None:
+        """Fit the sessions to a shorter TTL, which a running writer may not know for an hour.
+
+        It would write to an expired session, so those are ended. It would not renew the others.
+        """
+        await self._visit(
+            lambda main, now: self.settings.needs_renewal(main.renewed, now + TRUST), end=True
+        )
+        await self.declare(self.settings._replace(prepared=True))
+
+    async def lengthen(self, days: int | None) -> None:
+        old = self.settings
+        age = (old.rule_days or 0) * DAY
+        await self._visit(lambda main, now: main.renewed + age < now + OLD_RULE_SECONDS, end=False)
+        await self.declare(Settings(days, old.horizon(self._context.host.wall())))
+
+    async def _visit(self, is_due: Callable[[Tail, float], bool], *, end: bool) -> None:
+        keys = await select(self._root)
+        meter, ended = Meter(self._progress, len(keys)), len(self._report.expired)
+
+        async def visit(key: Key) -> None:
+            while True:  # until no writer gets in between
+                with suppress(LifeEndedError):
+                    if await self._settle(Session(self._context, key), is_due, end=end):
+                        return meter.advance()
+
+        await each(visit, keys, width=8)
+        projects: dict[str, set[str]] = {}
+        for project, session, _ in self._report.expired[ended:]:
+            projects.setdefault(project, set()).add(session)
+        for project, sessions in () if self._dry_run else projects.items():
+            await self._root.catalog.forget(project, sessions)
+
+    async def _settle(
+        self, session: Session, is_due: Callable[[Tail, float], bool], *, end: bool
+    ) -> bool:
+        """End or renew one session, if it needs that. `False` means look at it again."""
+        main = (await session.read_main(Depth.HEAD)).tail
+        now = self._context.host.wall()
+        if not main.next:
+            return True
+        if main.ended or main.active < self.settings.horizon(now):
+            if end:
+                if not (self._dry_run or await retire(session, main)):
+                    return False
+                self._report.expired.append(IdleSession.of(session.key, main))
+        elif is_due(main, now):
+            if not (self._dry_run or await _renew(session, main)):
+                return False
+            self._report.renewed += 1
+        return True
+
+
+async def _renew(session: Session, main: Tail) -> bool:
+    """Renew a session, and say so in its log. That is no activity, so it expires as it would."""
+    await session.renew(main)
+    renewed, life = main.renewed, (main.folder, main.birth)
+    while (main.folder, main.birth) == life:
+        note = Write.note(session.context.host.new_id(), main, renewed=renewed)
+        if await session.append(session.key, note):
+            return True
+        main = (await session.read_main(Depth.HEAD)).tail
+    await sweep(session)  # it was deleted, perhaps before the new packs landed
+    return False

@@ -1,0 +1,29 @@
+"""A bucket's lifecycle rules, where the provider lets the credentials for data reach them."""
+
+from importlib import import_module
+from typing import Any, NamedTuple, Protocol
+
+from fsstore.backends.base import Backend
+
+
+class RuleSet(NamedTuple):
+    """All of a bucket's rules, in the provider's own terms."""
+
+    rules: list[dict[str, Any]]
+    token: str | None = None
+    """What the provider needs back with the next write."""
+
+
+class Rules(Protocol):
+    """Like a backend, each method makes one attempt and raises only our errors."""
+
+    async def read(self) -> RuleSet: ...
+
+    async def replace(self, rules: RuleSet) -> bool:
+        """Replace every rule. `False` if they have changed since, where the provider can tell."""
+
+
+def rules_of(backend: Backend, provider: str) -> Rules:
+    """`provider` is "s3" or "gcs". Azure keeps its rules behind another API."""
+    rules: Rules = import_module(f"{__package__}.{provider}.rules").BucketRules(backend)
+    return rules

@@ -1,0 +1,50 @@
+"""A bucket's lifecycle configuration. S3 has no conditional write for it."""
+
+from typing import Any
+
+from fsstore.backends.rules import RuleSet
+from fsstore.backends.s3.backend import S3Backend
+from fsstore.backends.s3.errors import code_of
+from fsstore.errors import ConfigurationError
+
+_SMALLEST = "TransitionDefaultMinimumObjectSize"  # a write that leaves it out resets it
+
+
+class BucketRules:
+    def __init__(self, backend: S3Backend) -> None:
+        self._backend = backend
+
+    async def read(self) -> RuleSet:
+        reply = await self._call("get_bucket_lifecycle_configuration", "Get")
+        return RuleSet(reply.get("Rules", []), reply.get(_SMALLEST))
+
+    async def replace(self, rules: RuleSet) -> bool:
+        if rules.rules:
+            await self._call(
+                "put_bucket_lifecycle_configuration",
+                "Put",
+                LifecycleConfiguration={"Rules": list(map(_with_filter, rules.rules))},
+                **({_SMALLEST: rules.token} if rules.token else {}),
+            )
+        else:
+            await self._call("delete_bucket_lifecycle", "Put")
+        return True
+
+    async def _call(self, method: str, right: str, **params: Any) -> dict[str, Any]:
+        try:
+            return await self._backend.call(method, **params)
+        except ConfigurationError as error:
+            if code_of(error) == "NoSuchLifecycleConfiguration":
+                return {}
+            if code_of(error) == "AccessDenied":
+                raise ConfigurationError(
+                    f"These credentials lack s3:{right}LifecycleConfiguration on the bucket of "
+                    f"{self._backend.url}."
+                ) from None
+            raise
+
+
+def _with_filter(rule: dict[str, Any]) -> dict[str, Any]:
+    """S3 takes the old, bare `Prefix` in no configuration in which another rule has a `Filter`."""
+    rest = {name: value for name, value in rule.items() if name != "Prefix"}
+    return rest if rule.get("Filter") else rest | {"Filter": {"Prefix": rule.get("Prefix", "")}}

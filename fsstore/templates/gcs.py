@@ -1,0 +1,192 @@
+"""GCS's lifecycle rules, Bucket Lock and IAM bindings."""
+
+import json
+from collections.abc import Iterator
+
+from fsstore.errors import InvalidInputError
+from fsstore.runtime import DAY
+from fsstore.templates.hcl import Block, Raw, from_json, resource, variable
+from fsstore.templates.terms import (
+    COLD_BYTES,
+    NONCURRENT_DAYS,
+    Cold,
+    Effect,
+    Json,
+    Role,
+    StorageClass,
+    Target,
+    Template,
+    command,
+)
+
+CLASSES = {
+    "NEARLINE": StorageClass(30),
+    "COLDLINE": StorageClass(90),
+    "ARCHIVE": StorageClass(365),
+}
+OFFLINE = ()
+
+# No current object meets these, and fsstore sets no custom time.
+_NEVER_MET = (
+    "numNewerVersions",
+    "daysSinceNoncurrentTime",
+    "noncurrentTimeBefore",
+    "daysSinceCustomTime",
+    "customTimeBefore",
+)
+_IN_BUCKET = "Terraform has these settings only in the bucket's own resource: copy them into yours."
+_NEW_PROVIDER = " size_above_bytes needs a Google provider later than 7.33."
+_FOLDER_MEMBER = "google_storage_managed_folder_iam_member"
+
+
+def ttl_rules(target: Target, days: int | None) -> list[Json]:
+    return [
+        {
+            "action": {"type": action},
+            "condition": {**condition, "matchesPrefix": [target.root + folder]},
+        }
+        for folder in (target.folders if days else ())
+        for action, condition in (
+            ("Delete", {"age": days, "isLive": True}),
+            ("Delete", {"daysSinceNoncurrentTime": NONCURRENT_DAYS[folder]}),
+            ("AbortIncompleteMultipartUpload", {"age": 1}),
+        )
+    ]
+
+
+def is_ttl_rule(target: Target, rule: Json) -> bool:
+    """Rules have no names here, so ours are those that differ from it only in their age."""
+
+    def ageless(it: Json) -> Json:
+        return {**it, "condition": {**it.get("condition", {}), "age": None}}
+
+    return ageless(rule) in map(ageless, ttl_rules(target, 1))
+
+
+def essence(rule: Json) -> Json:
+    return rule
+
+
+def effects(rule: Json) -> Iterator[Effect]:
+    action, condition = rule.get("action", {}), rule.get("condition", {})
+    spares_current = condition.get("isLive") is False or any(map(condition.get, _NEVER_MET))
+    if action.get("type") in ("Delete", "SetStorageClass") and not spares_current:
+        for prefix in condition.get("matchesPrefix") or [""]:
+            yield Effect(
+                json.dumps(condition),
+                prefix,
+                condition.get("age", 0),
+                action.get("storageClass", ""),
+                condition.get("matchesSuffix", ()),
+                partial=not condition.keys() <= {"age", "isLive", "matchesPrefix", "matchesSuffix"},
+            )
+
+
+def lifecycle(target: Target, kind: str, days: int | None, cold: Cold | None) -> Template:
+    rules = ttl_rules(target, days)
+    if cold:
+        action = {"type": "SetStorageClass", "storageClass": cold.storage_class}
+        condition = {
+            "age": cold.after_days,
+            "matchesPrefix": target.sessions,
+            "sizeAboveBytes": str(COLD_BYTES),
+        }
+        rules.append({"action": action, "condition": condition})
+    return Template(
+        "These replace all of the bucket's lifecycle rules, so add any others that it has.",
+        [_update(target, f"--lifecycle-file={kind}.json")],
+        _bucket(target, *map(_rule_block, rules)),
+        {"rule": rules},
+        about_blocks=_IN_BUCKET + (_NEW_PROVIDER if cold else ""),
+    )
+
+
+def lock(target: Target, days: int) -> Template:
+    policy = Block("retention_policy", {"retention_period": days * DAY, "is_locked": False})
+    return Template(
+        f"No object in the whole bucket, old or new, can be replaced or deleted until it is {days} "
+        "days old. An administrator can lift that until the policy is locked.",
+        [_update(target, f"--retention-period={days * DAY}s")],
+        _bucket(target, policy),
+        last_step=_update(target, "--lock-retention-period"),
+        about_blocks=_IN_BUCKET,
+    )
+
+
+def guard(target: Target) -> Template:
+    constraint = "storage.secureHttpTransport"
+    enforce = ("gcloud", "resource-manager", "org-policies", "enable-enforce", constraint)
+    enforced = Block("boolean_policy", {"enforced": True})
+    policy = {"project": Raw("var.project"), "constraint": constraint}
+    return Template(
+        "Access by IAM alone, which the roles need, and never public. TLS can be demanded only of "
+        "the whole project named in PROJECT, within an organization. It is the writer's role that "
+        "keeps logs from being replaced or deleted.",
+        [
+            _update(target, "--uniform-bucket-level-access", "--public-access-prevention"),
+            command(*enforce, then='--project "${PROJECT:?}"'),
+        ],
+        [
+            variable("project", "The bucket's project."),
+            *_bucket(target, public_access_prevention="enforced"),
+            resource("google_project_organization_policy", "fsstore_tls", enforced, **policy),
+        ],
+        about_blocks=_IN_BUCKET,
+    )
+
+
+def role(target: Target, name: Role) -> Template:
+    """By managed folders, since an IAM condition on names cannot narrow a listing."""
+    if not set("*?[]#").isdisjoint(target.root):
+        raise InvalidInputError("gcloud reads * ? [ ] and # in a prefix as patterns. Use none.")
+    grants = [("root", target.root, "objectUser" if name == "janitor" else "objectViewer")]
+    if name == "writer":  # to replace an object takes the right to delete it
+        grants += [("sessions", prefix, "objectCreator") for prefix in target.sessions]
+        grants += [("summaries", prefix, "objectUser") for prefix in target.summaries]
+    commands, blocks = [], [variable(f"{name}_member", "Such as serviceAccount:NAME@DOMAIN.")]
+    for label, prefix, right in grants:
+        url, title = f"gs://{target.bucket}/{prefix}", f"fsstore_{name}_{label}"
+        granted = f"roles/storage.{right}"
+        binding = {"bucket": target.bucket, "role": granted, "member": Raw(f"var.{name}_member")}
+        if prefix:
+            folders = ("gcloud", "storage", "managed-folders")
+            exists = command(*folders, "describe", url, then=">/dev/null 2>&1 ||")
+            commands.append(f"{exists}\n  {command(*folders, 'create', url)}")
+            folder = Raw(f"google_storage_managed_folder.fsstore_{label}.name")
+            where = {"bucket": target.bucket, "name": prefix}
+            blocks += [
+                resource("google_storage_managed_folder", f"fsstore_{label}", **where),
+                resource(_FOLDER_MEMBER, title, managed_folder=folder, **binding),
+            ]
+        else:
+            blocks.append(resource("google_storage_bucket_iam_member", title, **binding))
+        bind = ("gcloud", "storage", "managed-folders" if prefix else "buckets")
+        words = (*bind, "add-iam-policy-binding", url, "--role", granted)
+        commands.append(command(*words, then='--member "${MEMBER:?}"'))
+    return Template(
+        f"Gives the principal named in MEMBER the rights of a {name}. The bucket needs uniform "
+        "access.",
+        commands,
+        blocks,
+        about_blocks="With several roles, keep one copy of each managed folder.",
+    )
+
+
+def _update(target: Target, *options: str) -> str:
+    return command("gcloud", "storage", "buckets", "update", f"gs://{target.bucket}", *options)
+
+
+def _bucket(target: Target, *blocks: Block, **attributes: object) -> list[Block]:
+    own = {"name": target.bucket, "location": Raw("var.location")}
+    attributes = {**own, "uniform_bucket_level_access": True, **attributes}
+    return [
+        variable("location", "The bucket's location."),
+        resource("google_storage_bucket", "fsstore", *blocks, **attributes),
+    ]
+
+
+def _rule_block(rule: Json) -> Block:
+    condition = dict(rule["condition"])
+    if condition.pop("isLive", False):
+        condition["withState"] = "LIVE"
+    return from_json("lifecycle_rule", {**rule, "condition": condition})

@@ -1,0 +1,2 @@
+# Gives the IAM role named in ROLE the rights of a janitor.
+aws iam put-role-policy --policy-name fsstore-janitor-dc6c550144 --policy-document file://janitor.json --role-name "${ROLE:?}"

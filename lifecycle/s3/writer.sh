@@ -1,0 +1,2 @@
+# Gives the IAM role named in ROLE the rights of a writer.
+aws iam put-role-policy --policy-name fsstore-writer-dc6c550144 --policy-document file://writer.json --role-name "${ROLE:?}"
