@@ -43,7 +43,8 @@ class JsonlFeed:
                 raise DivergedError
             known = source.get("metadata") if source else None
             while not cursor.done:
-                yield await asyncio.to_thread(self._chunk, cursor, known)
+                # Not on a thread: parsing holds the GIL, and the loop would queue for it.
+                yield self._chunk(cursor, known)
         if cursor.torn:
             message = f"Line {cursor.line} is still being written. A later import will add it."
             self.notify(Notice("incomplete", self.name, message))

@@ -52,7 +52,7 @@ class Lines:
             entry, dialect = _parse(line)
         except (ValueError, RecursionError):
             return False
-        self._lines.append(line + b"\n")
+        self._lines.append(line.replace(b"\r", b" ") + b"\n")  # other readers end a line there
         self.entries.append(entry)
         if dialect == "wide":
             self._dialect = dialect

@@ -88,6 +88,6 @@ def digest(facts: Iterable[object]) -> str:
 
 
 def latest(entries: list[Entry], written: float) -> float | None:
-    """The newest timestamp. A file's own time is only a bound, since copying it resets that."""
-    times = (mark({"timestamp": entry.get("timestamp")}).time for entry in entries)
-    return min(max(times, default=0), written) or None
+    """The last timestamp. A file's own time is only a bound, since copying it resets that."""
+    times = (mark(entry).time for entry in reversed(entries) if "timestamp" in entry)
+    return min(next(filter(None, times), 0), written) or None
