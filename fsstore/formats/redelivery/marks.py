@@ -14,14 +14,17 @@ class Mark(NamedTuple):
     uuid: str | None
     """None for a *bare* entry, which may repeat legitimately."""
     parent: str | None
-    """None for an entry that is part of no chain, such as a title."""
+    """The message that it follows. None for an entry that is in no chain, such as a title."""
     time: float
     """0 if it has none."""
     digest: int
 
 
 def mark(entry: Entry) -> Mark:
-    return Mark(_uuid(entry), _parent(entry), _time(entry), fingerprint(entry))
+    uuid = _uuid(entry)
+    parent = entry.get("parentUuid" if uuid else "leafUuid", False)
+    parent = ROOT if parent is None else parent if isinstance(parent, str) else None
+    return Mark(uuid, parent, _time(entry), fingerprint(entry))
 
 
 class Seen:
@@ -60,11 +63,6 @@ class Seen:
 def _uuid(entry: Entry) -> str | None:
     uuid = entry.get("uuid")
     return uuid if uuid and isinstance(uuid, str) else None
-
-
-def _parent(entry: Entry) -> str | None:
-    parent = entry.get("parentUuid", False)
-    return ROOT if parent is None else parent if isinstance(parent, str) else None
 
 
 def _time(entry: Entry) -> float:

@@ -75,6 +75,9 @@ class Outline:
     def current(self, index: int) -> int:
         return self.revisions(index)[-1]
 
+    def has_held(self, copy: int, digest: int) -> bool:
+        return any(self.digests[index] == digest for index in self.revisions(copy))
+
     def copies(self, uuid: str | None) -> list[int]:
         """The entries first stored under a uuid: a file may hold one more than once."""
         return [self._first[uuid], *self._further.get(uuid, ())] if uuid in self._first else []
@@ -85,11 +88,11 @@ class Outline:
             self.current(self._first[uuid]), place
         )
 
-    def orphan_of(self, uuid: str | None) -> int | None:
-        return self.current(self._orphans[uuid]) if uuid in self._orphans else None
+    def orphan_of(self, uuid: str) -> int:
+        return self.current(self._orphans.get(uuid, END))
 
-    def orphans_newer_than(self, time: float) -> list[int]:
-        """Oldest first."""
+    def orphans_since(self, time: float) -> list[int]:
+        """Those that are newer than this, oldest first."""
         found = [self.current(i) for i in self._orphans.values() if self.times[i] > time]
         return sorted(found, key=self.times.__getitem__)
 
@@ -140,12 +143,13 @@ class Outline:
             parent = parents.pop(parent)
 
         segments = {self.order.segment(i) for i in later if self.uuids[i] in ancestors}
-        found, straying = [], False
+        found, kin, straying = [], set(), False
         for index in later:
-            if self.uuids[index] in descendants:
-                straying = False
-            elif self.order.segment(index) in segments:
-                straying = True
-            if straying:
+            brought = self.order.segment(index) in segments
+            if uuid := self.uuids[index]:
+                straying = uuid not in descendants and (brought or self.parents[index] in kin)
+                if straying:
+                    kin.add(uuid)
+            if straying or (brought and not uuid):
                 found.append(index)
         return found
