@@ -95,12 +95,18 @@ class Catalog:
         """Take sessions out of the index, once their sidecars are tombstones or gone.
 
         It is written even if it lacks them, so that a lister who saw them alive loses its swap.
+        Expired sessions go too, since each write keeps the index from a bucket's rule.
         """
         self._last = _Index("")
+        horizon = (await self._context.settings()).horizon(self._context.host.wall())
+
+        def kept(rows: dict[str, Row]) -> dict[str, Row]:
+            return {
+                s: r for s, r in rows.items() if s not in sessions and r.sidecar.time >= horizon
+            }
+
         index = await self._read_index(project)
-        while not await self._write(
-            index, {s: r for s, r in index.rows.items() if s not in sessions}
-        ):
+        while not await self._write(index, kept(index.rows)):
             index = await self._read_index(project)
             if index.rows and index.rows.keys().isdisjoint(sessions):
                 return
