@@ -1,0 +1,89 @@
+"""GCS's noncurrent generations, soft delete, retention and holds."""
+
+from datetime import datetime
+from typing import Any
+from urllib.parse import quote
+
+import orjson
+
+from fsstore.backends.gcs.backend import GcsBackend
+from fsstore.backends.gcs.errors import error_for, fault_of
+from fsstore.backends.http import understood
+from fsstore.backends.versions import Lock, Protection, Version
+from fsstore.errors import UnavailableError
+
+_LISTED = (
+    "items(name,size,generation,timeCreated,timeDeleted,hardDeleteTime,retentionExpirationTime,"
+    "retention,temporaryHold,eventBasedHold),nextPageToken"
+)
+
+
+class Versions:
+    def __init__(self, backend: GcsBackend) -> None:
+        self._url, self._root, self._request = backend.url, backend.prefix, backend.client.request
+        self._bucket = f"storage/v1/b/{quote(backend.bucket)}"
+
+    async def page(
+        self, prefix: str, cursor: str | None, *, soft_deleted: bool
+    ) -> tuple[list[Version], str | None]:
+        which = "softDeleted" if soft_deleted else "versions"
+        query = {"prefix": self._root + prefix, "pageToken": cursor, "fields": _LISTED}
+        reply = await self._request("GET", f"{self._bucket}/o", query | {which: "true"})
+        if soft_deleted and reply.status_code == 400:  # the bucket has no soft delete policy
+            return [], None
+        if not reply.ok:
+            raise error_for(reply, "list the versions in", f"{self._url}/{prefix}")
+        with understood(self._url):
+            listing = orjson.loads(reply.body)
+            return list(map(self._version, listing.get("items", ()))), listing.get("nextPageToken")
+
+    async def get(self, version: Version) -> bytes | None:
+        query = {"alt": "media", "generation": version.id}
+        reply = await self._request("GET", f"download/{self._path(version)}", query)
+        if not (reply.ok or reply.status_code == 404):
+            raise error_for(reply, "read a version of", f"{self._url}/{version.name}")
+        return reply.body if reply.ok else None
+
+    async def delete(self, version: Version) -> str | None:
+        reply = await self._request("DELETE", self._path(version), {"generation": version.id})
+        if reply.ok or reply.status_code == 404:
+            return None
+        error = error_for(reply, "delete a version of", f"{self._url}/{version.name}")
+        if reply.status_code != 403 or isinstance(error, UnavailableError):
+            raise error
+        return fault_of(reply).reason or "forbidden"
+
+    async def lock(self, version: Version) -> Lock:
+        return version.lock or Lock()
+
+    async def protection(self) -> Protection:
+        query = {"fields": "versioning,retentionPolicy,defaultEventBasedHold"}
+        reply = await self._request("GET", self._bucket, query)
+        if not reply.ok:
+            raise error_for(reply, "read the settings of", self._url)
+        with understood(self._url):
+            bucket = orjson.loads(reply.body)
+            versioned = bool(bucket.get("versioning", {}).get("enabled"))
+            locks = bool(bucket.get("retentionPolicy") or bucket.get("defaultEventBasedHold"))
+        return Protection(versioned, locks, write_once=locks and not versioned)
+
+    def _path(self, version: Version) -> str:
+        return f"{self._bucket}/o/{quote(self._root + version.name, safe='')}"
+
+    def _version(self, item: dict[str, Any]) -> Version:
+        ends = (
+            item.get("retentionExpirationTime"),
+            item.get("retention", {}).get("retainUntilTime"),
+            item.get("hardDeleteTime"),
+        )
+        return Version(
+            item["name"].removeprefix(self._root),
+            str(item["generation"]),
+            item.keys().isdisjoint(("timeDeleted", "hardDeleteTime")),
+            datetime.fromisoformat(item["timeCreated"]).timestamp(),
+            int(item["size"]),
+            Lock(
+                max(map(datetime.fromisoformat, filter(None, ends)), default=None),
+                bool(item.get("temporaryHold") or item.get("eventBasedHold")),
+            ),
+        )

@@ -1,0 +1,82 @@
+"""S3's versions, delete markers and Object Lock."""
+
+import json
+from typing import Any
+
+from fsstore.backends.s3.backend import S3Backend
+from fsstore.backends.s3.errors import code_of, translated
+from fsstore.backends.versions import Lock, Protection, Version
+from fsstore.errors import ConfigurationError
+
+_GONE = ("NoSuchKey", "NoSuchVersion", "404")
+_REFUSED = ("AccessDenied", "InvalidRequest")  # a lock is the first on S3, the second on MinIO
+
+
+class Versions:
+    def __init__(self, backend: S3Backend) -> None:
+        self._backend = backend
+
+    async def page(
+        self, prefix: str, cursor: str | None, *, soft_deleted: bool
+    ) -> tuple[list[Version], str | None]:
+        if soft_deleted or not self._backend.ordered:  # a directory bucket has no versions
+            return [], None
+        root = self._backend.prefix
+        reply = await self._backend.call(
+            "list_object_versions", Prefix=root + prefix, **json.loads(cursor or "{}")
+        )
+        versions = [
+            Version(
+                item["Key"].removeprefix(root),
+                item.get("VersionId") or "null",
+                item["IsLatest"],
+                item["LastModified"].timestamp(),
+                item.get("Size"),
+            )
+            for item in (*reply.get("Versions", ()), *reply.get("DeleteMarkers", ()))
+        ]
+        markers = {m: at for m in ("KeyMarker", "VersionIdMarker") if (at := reply.get(f"Next{m}"))}
+        return versions, json.dumps(markers) if reply.get("IsTruncated") else None
+
+    async def get(self, version: Version) -> bytes | None:
+        if not (reply := await self._call("get_object", _GONE, version)):
+            return None
+        with translated("read", f"{self._backend.url}/{version.name}"):
+            async with reply["Body"] as body:
+                return bytes(await body.read())
+
+    async def delete(self, version: Version) -> str | None:
+        try:
+            await self._call("delete_object", _GONE, version)
+        except ConfigurationError as error:
+            if code_of(error) not in _REFUSED:
+                raise
+            return code_of(error)
+        return None
+
+    async def lock(self, version: Version) -> Lock:
+        # S3 leaves both out for a caller without s3:GetObjectRetention and s3:GetObjectLegalHold.
+        reply = await self._call("head_object", _GONE, version)
+        return Lock(
+            reply.get("ObjectLockRetainUntilDate"), reply.get("ObjectLockLegalHoldStatus") == "ON"
+        )
+
+    async def protection(self) -> Protection:
+        if not (await self._backend.call("get_bucket_versioning")).get("Status"):
+            return Protection(versioned=False, locks=False)  # Object Lock needs versioning
+        absent = ("ObjectLockConfigurationNotFoundError",)
+        reply = await self._call("get_object_lock_configuration", absent)
+        return Protection(versioned=True, locks="Rule" in reply.get("ObjectLockConfiguration", {}))
+
+    async def _call(
+        self, method: str, absent: tuple[str, ...], version: Version | None = None
+    ) -> dict[str, Any]:
+        """The reply, or an empty one for an error code in `absent`."""
+        root = self._backend.prefix
+        params = {"Key": root + version.name, "VersionId": version.id} if version else {}
+        try:
+            return await self._backend.call(method, **params)
+        except ConfigurationError as error:
+            if code_of(error) not in absent:
+                raise
+            return {}
