@@ -48,6 +48,7 @@ async def find_projects(root: Root, name: str | None = None) -> list[str]:
 
 async def select(root: Root, names: Sequence[str] = (), project: str | None = None) -> list[Key]:
     """The sessions named or, if none is, all of which there is a trace: deleted ones too."""
+    names = [names] if isinstance(names, str) else names  # or each letter would be a prefix
     keys: list[Key] = []
 
     async def add(found: str) -> None:

@@ -8,7 +8,6 @@ from typing import Any
 
 from fsstore.cli import output
 
-FOLDED_WIDTH = 120
 _COLOURS = {"user": "green", "assistant": "blue"}
 _TELLING_INPUTS = ("command", "file_path", "pattern", "url", "query", "description", "prompt")
 
@@ -53,7 +52,9 @@ class Printer:
                 text = "\n".join(map(_text, _blocks(block.get("content")))).strip()
                 first, *rest = text.split("\n")
                 more = f" (+{output.plural(len(rest), 'line')})" if rest else ""
-                self._fold("< error" if block.get("is_error") else "<", first[:60] + more, text)
+                self._fold(
+                    "< error" if block.get("is_error") else "<", _short(first, 60) + more, text
+                )
             case _:
                 self._fold(_text(block), "", "")
 
@@ -78,8 +79,11 @@ def _gist(given: object) -> str:
     """The input that says most about a tool call."""
     telling = (given.get(name) for name in _TELLING_INPUTS) if isinstance(given, dict) else ()
     text = next((value for value in telling if isinstance(value, str)), None)
-    text = " ".join((text or json.dumps(given, ensure_ascii=False)).split())
-    return text if len(text) <= FOLDED_WIDTH else text[: FOLDED_WIDTH - 1] + "…"
+    return _short(" ".join((text or json.dumps(given, ensure_ascii=False)).split()), 120)
+
+
+def _short(text: str, width: int) -> str:
+    return text if len(text) <= width else text[: width - 1] + "…"
 
 
 def _time(entry: Mapping[str, Any]) -> str:

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Awaitable, Callable
-from contextlib import closing
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any
 
@@ -78,9 +77,9 @@ def _run(job: Callable[["FsSessionStore"], Awaitable[Exit | None]], where: dict[
             return await job(store) or Exit.OK
 
     try:
-        # Not `asyncio.run`: it puts Ctrl-C off until the next await, and so past a prompt.
-        with output.messages(), closing(asyncio.new_event_loop()) as loop:
-            return loop.run_until_complete(main())
+        # Not `runner.run`: it puts Ctrl-C off until the next await, and so past a prompt.
+        with output.messages(), asyncio.Runner() as runner:
+            return runner.get_loop().run_until_complete(main())
     except FsStoreError as error:
         output.error(str(error))
         return next((c for kind, c in _CODES.items() if isinstance(error, kind)), Exit.ATTENTION)

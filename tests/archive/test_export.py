@@ -129,7 +129,7 @@ async def test_sessions_are_selected_by_id_project_or_time(store, tmp_path):
     write(tmp_path, messages(1, 9), "bb2.jsonl", project="-srv-two")
     await import_paths(store, [tmp_path / "projects"])
     since = datetime.fromtimestamp(START + 5, UTC)
-    choices = {"sessions": ["b"]}, {"project": "/srv/two"}, {"since": since}
+    choices = {"sessions": ["b"]}, {"sessions": "bb2"}, {"project": "/srv/two"}, {"since": since}
     for number, choice in enumerate(choices):
         await export_sessions(store, tmp_path / str(number), **choice)
         assert list(tree(tmp_path / str(number))) == ["projects/-srv-two/bb2.jsonl"]

@@ -382,6 +382,16 @@ async def test_one_bad_session_does_not_stop_the_rest(store, config, cron):
     assert await store.load(KEY) == messages(1, 2)
 
 
+async def test_a_folder_whose_transcript_is_gone_is_still_archived(store, config, cron, tmp_path):
+    write_whole_session(config)
+    await cron()
+    write(config, b"left", "orphan/tool-results/a.txt")
+    expected = tree(config)
+    (config / "projects" / PROJECT / f"{SESSION}.jsonl").unlink()
+    assert (await cron()).files == 1
+    assert await exported(store, tmp_path) == expected
+
+
 async def test_an_empty_transcript_makes_no_session(config, cron):
     write(config, b"\n")
     assert (await cron()).counters.bytes_written == 0
