@@ -134,6 +134,19 @@ async def test_a_change_of_ttl_that_stops_at_any_write_cuts_no_session_short(new
     assert writes >= 2
 
 
+async def test_a_longer_ttl_installs_no_rule_before_a_half_set_one_is_prepared(new_world):
+    for writes in range(5):
+        world = new_world()
+        await aged_sessions(world, 0, 20)
+        for days, allowed in (4, 1), (8, writes):
+            world.writes_left = allowed
+            with pytest.raises(Crash):
+                await apply(world, days)
+        world.writes_left = None
+        world.wait(0)
+        await stays_whole(world, 2)
+
+
 async def test_a_writer_that_holds_the_old_settings_is_safe_under_the_new_ttl(new_world):
     world = new_world()
     await aged_sessions(world, 9, 12)

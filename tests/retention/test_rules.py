@@ -93,6 +93,7 @@ def test_s3_servers_take_the_rendered_documents(s3):
     stored = client.get_bucket_lifecycle_configuration(Bucket=bucket)["Rules"]
     assert [rule["ID"] for rule in stored] == [rule["ID"] for rule in rules["Rules"]]
     if place.name == "moto":
+        del rules["Rules"][-1]["Filter"]["And"]["ObjectSizeGreaterThan"]  # moto does not keep it
         assert stored == rules["Rules"]
         client.put_bucket_policy(Bucket=bucket, Policy=render("guard", url).native)
 

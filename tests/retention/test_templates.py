@@ -101,11 +101,11 @@ def test_azure_rules_fit_microsofts_model():
 @pytest.mark.parametrize("url", [S3, GCS, AZURE])
 @pytest.mark.parametrize("kind", ["ttl", "writer"])
 def test_with_summaries_elsewhere_each_bucket_gets_its_own_part(url, kind):
-    where = {"summaries_url": url.replace("bucket", "other"), **OPTIONS.get(kind, {})}
+    where = {"summaries_url": url.replace("bucket", "second"), **OPTIONS.get(kind, {})}
     templates = (render(kind, url, for_summaries=it, **where) for it in (False, True))
     logs, rest = (template.native + template.script for template in templates)
-    assert "sessions/" in logs and "summaries/" not in logs and "other" not in logs
-    assert "summaries/" in rest and "sessions/" not in rest and "other" in rest
+    assert "sessions/" in logs and "summaries/" not in logs and "second" not in logs
+    assert "summaries/" in rest and "sessions/" not in rest and "second" in rest
 
 
 @pytest.mark.parametrize(
