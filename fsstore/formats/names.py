@@ -15,6 +15,9 @@ INDEX = "@index.json.zst"
 MARKER = "deleted.json"
 """Sorts last in its life, so a listing that misses removed objects cannot miss it too."""
 
+ASIDE = "aside-"
+"""Opens the name of a copy that a repair has kept. No load reads it, and it goes with its life."""
+
 MAX_PART = 240  # escaped; a file name holds 255 bytes
 
 # A pack's rank says why it was written. Lower ranks list first, and within one the newest does.

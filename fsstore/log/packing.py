@@ -14,7 +14,7 @@ from fsstore.formats.names import FULL, SEGMENT, SMALLEST, Piece, pack_name
 from fsstore.formats.seal import compress
 from fsstore.formats.segment import Segment
 from fsstore.log.reading import Fault
-from fsstore.log.survey import newest, tile
+from fsstore.log.survey import lives_of, tile
 from fsstore.log.tail import Tail
 from fsstore.runtime import TRUST
 
@@ -64,7 +64,7 @@ async def pack_if_due(storage: Storage, tail: Tail, before: int) -> None:
         return
     try:
         if tail.shared:
-            life = await newest(storage, tail.log)
+            life = (await lives_of(storage, tail.log))[-1]
             packs = (p for p in life.pieces if p.rank != SEGMENT and p.last < before)
             tail.tiles = tile([*tail.tiles, *(p for p in packs if life.folder == tail.folder)])
             tail.shared = False

@@ -1,23 +1,26 @@
 """Reading a log: its newest life, whole or with each fault named."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Protocol
 
 from fsstore.backends.storage import Storage
-from fsstore.errors import DamagedLogError
+from fsstore.errors import DamagedLogError, UnavailableError
 from fsstore.formats.jsonl import Entry
 from fsstore.formats.names import MARKER, SEGMENT, segment_name
 from fsstore.formats.redelivery import Outline, Seen
 from fsstore.formats.runs import arrange
 from fsstore.formats.seal import CorruptError
-from fsstore.formats.segment import Header, Segment
+from fsstore.formats.segment import Header, Segment, marks
 from fsstore.log.packing import PACK_EVERY
 from fsstore.log.reading import WINDOW_BYTES, Fault, Fetcher, LifeEndedError, Reading
-from fsstore.log.survey import Life, is_deleted, newest, tile
+from fsstore.log.survey import Life, lives_of, tile
 from fsstore.log.tail import Tail
-from fsstore.runtime import TRUST, both
+from fsstore.runtime import TRUST, both, together
+
+MAX_READS = 8
 
 
 class Depth(IntEnum):
@@ -66,29 +69,28 @@ async def no_witness() -> None:
 
 async def read(fetcher: Fetcher, log: str, depth: Depth, summon: Summons = no_witness) -> View:
     """Read the life that counts. A deleted log reads as the empty life that comes next."""
-    storage = fetcher.storage
+    for _ in range(MAX_READS):
+        with suppress(LifeEndedError):
+            if view := await _read_once(fetcher, log, depth, summon):
+                return view
+        fetcher = Fetcher(fetcher.storage)
+    raise UnavailableError(f"{fetcher.storage.locate(log)} changed under every read. Try again.")
 
-    def ask_early(life: Life) -> None:
-        # Beside the rest of the listing: the packs, and the few segments that can follow them.
-        if depth > Depth.HEAD:
-            fetcher.ask_ahead(tile(life.pieces))
-            for number in range(packed := life.packed, packed + PACK_EVERY):
-                fetcher.ask(segment_name(life.folder, number))
 
-    started = storage.host.now()
-    life, witness = await both(newest(storage, log, meanwhile=ask_early), summon())
-    if storage.host.since(started) > TRUST:  # frozen: neither answer is worth anything now
-        return await read(Fetcher(storage), log, depth, summon)
-    if witness and not witness.deleted and (witness.life, witness.last) > (life.number, life.last):
-        life = await newest(storage, log)  # the witness may merely be the later of the two
-    while True:
-        try:
-            view = await _read_newest(fetcher, life, depth, witness)
-        except LifeEndedError:
-            life = await newest(storage, log)
-        else:
-            view.tail.checked = started
-            return view
+async def current(
+    fetcher: Fetcher, log: str, meanwhile: Callable[[Life], None] | None = None
+) -> Life:
+    """The life that counts: the highest, unless a lower one that is not deleted was written later.
+
+    Numbers start again once a log has left no trace, so a create that lands days late can be
+    alone in a higher life than the real one.
+    """
+    lives = await lives_of(fetcher.storage, log, meanwhile=meanwhile)
+    rivals = [life for life in reversed(lives) if not life.marker]
+    if len(rivals) < 2 or lives[-1].marker:
+        return lives[-1]
+    views = await together(*(read_life(fetcher, life, Depth.HEAD) for life in rivals))
+    return max(zip(views, rivals, strict=True), key=lambda pair: pair[0].tail.active)[1]
 
 
 async def read_life(
@@ -123,7 +125,10 @@ async def read_life(
         if witness and _contradicts(witness, segment):
             reason = "is not the segment that the summary recorded"
             reading.faults.append(Fault(number, number, piece.name, reason))
-    if depth == Depth.HEAD and reading.faults:
+    vouched = witness and witness.birth == tail.birth
+    if depth == Depth.HEAD and (
+        reading.faults or (not vouched and await _is_stray(fetcher, life, tail.head))
+    ):
         return await read_life(fetcher, life, Depth.SEEN, witness, birth)
 
     tail.tiles = tile(life.pieces) if depth == Depth.HEAD else reading.used
@@ -180,9 +185,34 @@ class _Shelf:
         return segment
 
 
+async def _read_once(fetcher: Fetcher, log: str, depth: Depth, summon: Summons) -> View | None:
+    """`None` if the process was frozen meanwhile, so that objects may have gone for good reason."""
+    host = fetcher.storage.host
+
+    def ask_early(life: Life) -> None:
+        # Beside the rest of the listing: the packs, and the few segments that can follow them.
+        if depth > Depth.HEAD:
+            fetcher.ask_ahead(tile(life.pieces))
+            for number in range(packed := life.packed, packed + PACK_EVERY):
+                fetcher.ask(segment_name(life.folder, number))
+
+    started = host.now()
+    life, witness = await both(current(fetcher, log, ask_early), summon())
+    if witness and not witness.deleted and (witness.life, witness.last) > (life.number, life.last):
+        life = await current(fetcher, log)  # the witness may merely be the later of the two
+    if host.since(started) > TRUST:
+        return None
+    view = await _read_newest(fetcher, life, depth, witness)
+    view.tail.checked = started
+    return None if view.faults and host.since(started) > TRUST else view
+
+
 async def _read_newest(fetcher: Fetcher, life: Life, depth: Depth, witness: Witness | None) -> View:
-    if life.marker and await is_deleted(fetcher.storage, life.folder):
-        life = Life(life.log, life.number + 1)
+    if life.marker:
+        if not (marker := await fetcher.storage.get(life.marker.name)):
+            raise LifeEndedError(f"{fetcher.storage.locate(life.marker.name)} has been removed.")
+        if marks(marker.data, life.folder):
+            life = Life(life.log, life.number + 1)
     if witness and not witness.deleted and not life.pieces and witness.life > life.number:
         life = Life(life.log, witness.life)
     view = await read_life(fetcher, life, depth, witness)
@@ -206,6 +236,14 @@ async def _read_newest(fetcher: Fetcher, life: Life, depth: Depth, witness: Witn
     if life.marker:
         view.faults.append(Fault(-1, -1, life.folder + MARKER, "is not this log's marker"))
     return view
+
+
+async def _is_stray(fetcher: Fetcher, life: Life, head: Header | None) -> bool:
+    """Whether the newest segment landed long after it was written, and follows nothing here."""
+    if not (head and head.number) or max(p.modified for p in life.pieces) - head.time < TRUST:
+        return False
+    before = Reading(fetcher, life, head.number - 1, head.number - 1, head.birth)
+    return not [segment async for segment in before]
 
 
 def _contradicts(witness: Witness, segment: Segment) -> bool:

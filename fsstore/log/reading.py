@@ -36,7 +36,7 @@ class Fault(NamedTuple):
 
 
 class LifeEndedError(UnavailableError):
-    """The log was deleted while it was being read."""
+    """The log was deleted, or all its objects replaced, while it was being read."""
 
 
 class Fetcher:
@@ -135,10 +135,14 @@ class Reading:
 
     async def _look_again(self) -> None:
         storage, life = self._fetcher.storage, self._life
-        for found in await survey(storage, life.folder, page=None):
-            if found.marker and not life.marker and await is_deleted(storage, found.folder):
-                raise LifeEndedError(f"{storage.locate(life.log)} was deleted during the read.")
-            self._pieces |= {p.name: p for p in found.pieces if found.folder == life.folder}
+        found = next(iter(await survey(storage, life.folder, page=None)), Life(life.log))
+        marked = found.marker and not life.marker and await is_deleted(storage, life.folder)
+        # With nothing left of what was listed, whatever is there now may be another log.
+        known = {(piece.name, piece.version) for piece in self._pieces.values()}
+        gone = known and known.isdisjoint((piece.name, piece.version) for piece in found.pieces)
+        if marked or gone:
+            raise LifeEndedError(f"{storage.locate(life.log)} was removed during the read.")
+        self._pieces |= {piece.name: piece for piece in found.pieces}
         self._looked_again = True
 
     def _give_up(self, first: int, resume: int) -> int:

@@ -6,6 +6,7 @@ from fsstore.backends.storage import Storage
 from fsstore.errors import UnavailableError
 from fsstore.formats.names import MARKER
 from fsstore.formats.segment import encode_marker, marks
+from fsstore.log.survey import survey
 from fsstore.runtime import TRUST, Moment
 
 
@@ -30,6 +31,12 @@ async def remove(storage: Storage, names: Sequence[str], checked: Moment) -> dic
         _refuse_if_stale(storage, checked)
         refused |= await storage.delete(names[start : start + 1000])
     return refused
+
+
+async def clear(storage: Storage, folder: str, checked: Moment) -> dict[str, str]:
+    """Remove the content of a life that was found deleted at `checked`."""
+    lives = await survey(storage, folder, page=None)
+    return await remove(storage, [name for life in lives for name in life.content], checked)
 
 
 def _refuse_if_stale(storage: Storage, checked: Moment) -> None:

@@ -22,6 +22,12 @@ class Life:
     number: int = 0
     pieces: list[Piece] = field(default_factory=list)
     marker: Stat | None = None
+    aside: list[str] = field(default_factory=list)
+
+    @property
+    def content(self) -> list[str]:
+        """The names of all that a delete removes."""
+        return [*self.aside, *(piece.name for piece in self.pieces)]
 
     @property
     def folder(self) -> str:
@@ -70,15 +76,17 @@ async def survey(
                     meanwhile(life)
 
 
-async def newest(
-    storage: Storage,
-    log: str,
-    *,
-    page: int | None = SHORT_PAGE,
-    meanwhile: Callable[[Life], None] | None = None,
-) -> Life:
-    """The life of a log that counts."""
-    lives = await survey(storage, log, page=page, meanwhile=meanwhile)
+async def lives_of(
+    storage: Storage, log: str, *, meanwhile: Callable[[Life], None] | None = None
+) -> list[Life]:
+    """A log's lives, in order. One that was never written has an empty first."""
+    lives = await survey(storage, log, page=SHORT_PAGE, meanwhile=meanwhile)
+    return [life for life in lives if life.log == log] or [Life(log)]
+
+
+async def newest(storage: Storage, log: str, *, page: int | None = PAGE_SIZE) -> Life:
+    """A log's highest life."""
+    lives = await survey(storage, log, page=page)
     return next((life for life in reversed(lives) if life.log == log), Life(log))
 
 
@@ -111,12 +119,17 @@ def _file(lives: dict[str, Life], stat: Stat) -> tuple[Life | None, Piece | None
     folder, _, leaf = stat.name.rpartition("/")
     log, _, number = folder.rpartition("/")
     piece = names.parse_piece(*stat)
-    if not (piece or leaf == names.MARKER) or not (len(number) == 6 and number.isdecimal()):
+    aside = leaf.startswith(names.ASIDE)
+    if not (piece or aside or leaf == names.MARKER) or not (
+        len(number) == 6 and number.isdecimal()
+    ):
         return None, None
     if (life := lives.get(folder)) is None:
         life = lives[folder] = Life(f"{log}/", int(number))
     if piece:
         life.pieces.append(piece)
+    elif aside:
+        life.aside.append(stat.name)
     else:
         life.marker = stat
     return life, piece

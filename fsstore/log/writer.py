@@ -14,16 +14,19 @@ from fsstore.formats.redelivery import Carry, Plan, mark, plan
 from fsstore.formats.seal import CorruptError
 from fsstore.formats.segment import Header, Segment, decode, encode
 from fsstore.log.packing import pack_if_due
-from fsstore.log.reader import Depth, Summons, View, no_witness, read
+from fsstore.log.reader import Depth, Summons, View, current, no_witness, read
 from fsstore.log.reading import Fetcher, Reading
-from fsstore.log.survey import is_deleted, newest
+from fsstore.log.removal import clear, remove
+from fsstore.log.survey import is_deleted
 from fsstore.log.tail import Tail
-from fsstore.runtime import NEVER, TRUST, Moment, together
+from fsstore.runtime import HOUR, NEVER, TRUST, Moment, both, together
 
 logger = logging.getLogger("fsstore")
 
 CARRY_SECONDS = 5.0
 BULK_BYTES = 2**20
+IDLE_SECONDS = 12 * HOUR
+"""Well short of the day after which a session can be ended for being idle."""
 
 
 class Sent(NamedTuple):
@@ -36,6 +39,17 @@ class Sent(NamedTuple):
     @property
     def name(self) -> str:
         return segment_name(self.segment.header.log, self.segment.header.number)
+
+
+class Position(NamedTuple):
+    """The end of one life of a log, as it was when `last` was its newest segment."""
+
+    folder: str
+    birth: str
+    last: int
+
+    def is_in(self, tail: Tail) -> bool:
+        return tail.folder == self.folder and self.birth in ("", tail.birth)
 
 
 @dataclass(slots=True)
@@ -56,8 +70,10 @@ class Write:
     verbatim: bool = False
     """Store the batch as it is, without comparing it with the log."""
     delivery: Delivery | None = None
-    follows: int | None = None
-    """The segment that a batch followed when an outage held it back."""
+    called: Moment | None = None
+    """When the batch was handed over, if it may have waited since."""
+    follows: Position | None = None
+    """What a batch followed when an outage held it back."""
     requires: Callable[[Tail], bool] | None = None
     """The write is given up if the log does not pass this."""
     sent: Sent | None = None
@@ -96,6 +112,7 @@ class Log:
         self._ahead: Fetcher | None = None
         self._ahead_bytes = 0
         self._carried: tuple[str, Carry, Moment] | None = None
+        self._writes = 0
 
     @property
     def weight(self) -> int:
@@ -113,8 +130,10 @@ class Log:
 
     async def read(self, depth: Depth, summon: Summons = no_witness) -> View:
         fetcher, self._ahead, self._ahead_bytes = self._ahead, None, 0
+        writes = self._writes
         view = await read(fetcher or Fetcher(self.storage), self.prefix, depth, summon)
-        self.tail = view.tail
+        if writes == self._writes:  # a slow read must not put a writer behind its own writes
+            self.tail = view.tail
         return view
 
     def read_ahead(self, pieces: list[Piece], budget: int) -> int:
@@ -156,6 +175,7 @@ class Log:
 
     def placed(self, tail: Tail, write: Write, carry: Carry | None) -> None:
         """Hand a batch's final position on to the next."""
+        self._adopt(tail)
         if write.delivery:
             write.delivery.carry = carry
         elif not write.verbatim:
@@ -169,18 +189,18 @@ class Log:
         sent = write.sent = Sent(segment, host.now(), change.carry)
         if not self._trusts_both(tail, parent):
             return False
+        self._adopt(tail)
+        # A pack holds old content, so it goes out only on fresh word that the log is alive.
         fresh = host.since(tail.checked) < 1
-        version, alive, _ = await together(
-            self.storage.put(sent.name, segment.data),
-            self.is_alive(tail, parent),
-            # A pack holds old content, so it goes out only on fresh word that the log is alive.
+        (version, alive), _ = await both(
+            self._put_and_check(sent, tail, parent),
             pack_if_due(self.storage, tail, number if fresh and write.packs else 0),
         )
         if not alive and host.since(sent.when) <= TRUST:
-            await self._withdraw(write)
+            await self._withdraw(write, sent.when, whole_life=True)
         if not (alive and self._trusts_both(tail, parent)):
             return False
-        if not isinstance(version, str):
+        if version is None:
             write.conflicts += 1
             if write.conflicts > 2:
                 await asyncio.sleep(host.random.uniform(0, min(0.02 * write.conflicts, 0.5)))
@@ -217,20 +237,18 @@ class Log:
         """After a long freeze, take back a create that landed in a log that was gone by then."""
         if write.sent is None or self.storage.host.since(write.sent.when) <= TRUST:
             return
-        segment = write.sent.segment
-        header = segment.header
+        checked, segment = self.storage.host.now(), write.sent.segment
+        header, fetcher = segment.header, Fetcher(self.storage)
         blob = await self.storage.get(write.sent.name)
         if blob is None or blob.data != segment.data:
             return
-        life = await newest(self.storage, self.prefix)
+        life = await current(fetcher, self.prefix)
         if life.folder == header.log and not life.marker:
-            reading = Reading(Fetcher(self.storage), life, max(header.number - 1, 0), header.number)
+            reading = Reading(fetcher, life, max(header.number - 1, 0), header.number)
             chain = [found.digest async for found in reading]
             if chain == [digest for digest in (header.prev, segment.digest) if digest]:
                 return
-        elif not header.log.startswith(self.prefix):
-            return
-        await self._withdraw(write)
+        await self._withdraw(write, checked)
         self.tail = None
 
     async def is_alive(self, tail: Tail, parent: Tail | None = None) -> bool:
@@ -264,6 +282,20 @@ class Log:
             tail.shared = True
         return tail.next - first
 
+    async def _put_and_check(
+        self, sent: Sent, tail: Tail, parent: Tail | None
+    ) -> tuple[str | None, bool]:
+        """The new segment's version, and whether the log is alive."""
+        put = self.storage.put(sent.name, sent.segment.data)
+        if parent or not tail.next or sent.when.wall - tail.active < IDLE_SECONDS:
+            return await both(put, self.is_alive(tail, parent))
+        # A prune may take this number and free it again. Only a look afterwards shows that.
+        return await put, await self.is_alive(tail)
+
+    def _adopt(self, tail: Tail) -> None:
+        self.tail = tail
+        self._writes += 1
+
     def _trusts_both(self, tail: Tail, parent: Tail | None) -> bool:
         return self.trusts(tail) and self.trusts(parent or tail)
 
@@ -272,8 +304,9 @@ class Log:
             return write.delivery.carry
         if self._carried:
             birth, carry, when = self._carried
-            held_back = write.follows is not None
-            if birth == tail.birth and (held_back or self.storage.host.since(when) < CARRY_SECONDS):
+            since = self.storage.host.since
+            waited = since(write.called) if write.called else 0
+            if birth == tail.birth and since(when) - waited < CARRY_SECONDS:
                 return carry
         return None
 
@@ -292,10 +325,16 @@ class Log:
         )
         return replace(header, **write.fields)
 
-    async def _withdraw(self, write: Write) -> None:
+    async def _withdraw(self, write: Write, checked: Moment, *, whole_life: bool = False) -> None:
+        """Remove a write's segment, or with it any pack that landed after a delete had swept."""
         sent, write.sent = write.sent, None
+        if sent is None:
+            return
         try:
-            refused = await self.storage.delete([sent.name] if sent else [])
+            if whole_life:
+                refused = await clear(self.storage, sent.segment.header.log, checked)
+            else:
+                refused = await remove(self.storage, [sent.name], checked)
         except FsStoreError as error:
             refused = {"": str(error)}
         for reason in refused.values():
@@ -303,5 +342,8 @@ class Log:
 
 
 def _follows(tail: Tail, write: Write) -> int | None:
-    overtaken = write.follows is not None and write.follows < tail.next - 1
-    return write.follows if overtaken else None
+    """The segment that a batch belongs after, if others have been stored since."""
+    follows = write.follows
+    return (
+        follows.last if follows and follows.is_in(tail) and follows.last < tail.next - 1 else None
+    )

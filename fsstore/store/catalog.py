@@ -60,7 +60,7 @@ class Catalog:
 
     async def list(self, project: str, *, folded: bool = False) -> list[Listed]:
         """The live sessions, oldest first. With `folded`, each has the SDK's summary if it can."""
-        context = self._context
+        context, started = self._context, self._context.host.wall()
         ((stats, version), folders), (index, settings) = await both(
             both(self._stats(project), self._session_folders(project)),
             both(self._index(project), context.settings()),
@@ -72,7 +72,7 @@ class Catalog:
         times = (row.sidecar.time for row in rows.values() if not row.sidecar.deleted)
         if await context.has_expired(min(times, default=math.inf)):
             settings = await context.settings()
-        horizon = settings.horizon(context.host.wall())
+        horizon = settings.horizon(started)
         await self._save(index, rows, horizon)
 
         sidecars = {s: row.sidecar for s, row in rows.items() if row.sidecar.time >= horizon}

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
 from fsstore.backends.storage import Storage
-from fsstore.errors import ConfigurationError
+from fsstore.errors import ConfigurationError, UnavailableError
 from fsstore.formats.names import SETTINGS, Key
 from fsstore.formats.seal import CorruptError
 from fsstore.formats.settings import Settings, decode_settings
@@ -27,15 +27,21 @@ class Context:
         self._settings = Settings()
         self._settings_read = NEVER
         self._reading_settings = asyncio.Lock()
+        self._failure: UnavailableError | None = None
 
     async def settings(self, max_age: float = TRUST) -> Settings:
         """The declared retention, as it was at most `max_age` seconds before this call."""
-        called = self.host.now()
-        async with self._reading_settings:
-            if self.host.since(self._settings_read) - self.host.since(called) >= max_age:
-                asked = self.host.now()
-                self._settings, _ = await self.read_settings()
-                self._settings_read = asked
+        called, failure, since = self.host.now(), self._failure, self.host.since
+
+        def is_stale() -> bool:
+            return since(self._settings_read) - since(called) >= max_age
+
+        if is_stale():
+            async with self._reading_settings:
+                if self._failure and self._failure is not failure:  # or each would wait in turn
+                    raise self._failure
+                if is_stale():
+                    await self._refresh_settings()
         return self._settings
 
     async def read_settings(self) -> tuple[Settings, str | None]:
@@ -49,9 +55,18 @@ class Context:
                 "`fsstore lifecycle apply` again."
             ) from None
 
-    async def has_expired(self, active: float) -> bool:
+    async def has_expired(self, active: float, by: float | None = None) -> bool:
         """Whether a session last active then is past its TTL, which may have just been raised."""
         for max_age in TRUST, 0:
-            if active >= (await self.settings(max_age)).horizon(self.host.wall()):
+            if active >= (await self.settings(max_age)).horizon(by or self.host.wall()):
                 return False
         return True
+
+    async def _refresh_settings(self) -> None:
+        asked = self.host.now()
+        try:
+            self._settings, _ = await self.read_settings()
+        except UnavailableError as error:
+            self._failure = error
+            raise
+        self._settings_read, self._failure = asked, None

@@ -10,9 +10,11 @@ from fsstore.store.session import Session
 
 async def hide(session: Session, key: Key) -> bool:
     """Make a key absent. Returns whether storage holds any trace of it."""
-    view = await (session.read(key, Depth.HEAD) if key.subpath else session.read_main(Depth.HEAD))
-    if view is None:
-        return False
+    view = await session.read_main(Depth.HEAD)  # expired or not: its bytes must go too
+    if key.subpath:
+        if not view.tail.birth:
+            return False
+        view = await session.branch(key, view.tail.birth).read(Depth.HEAD)
     tail, stored = view.tail, session.summary.stored
     alive = bool(tail.next or view.faults)
     if alive:
@@ -32,25 +34,26 @@ async def sweep(session: Session) -> dict[str, str]:
     storage = session.context.logs
     checked = storage.host.now()
     lives = await survey(storage, session.key.folder, page=None)
-    if not any(life.pieces for life in lives):
+    if not any(life.content for life in lives):
         return {}
     marked = [life for life in lives if life.marker]
     deleted = await together(*(is_deleted(storage, life.folder) for life in marked))
     ended = {life.log: life.number for life, gone in zip(marked, deleted, strict=True) if gone}
     # Read after the listing, so that no log in the listing can hang from a later life.
     main = await session.read_main(Depth.HEAD) if any(map(_birth, lives)) else None
+    sure = main and (not main.faults or await session.is_over(main.tail))
 
     def is_orphan(life: Life) -> bool:
-        return bool(main and not main.faults and _birth(life) not in ("", main.tail.birth))
+        return bool(main and sure and _birth(life) not in ("", main.tail.birth))
 
     dead = [
         life
         for life in lives
-        if life.pieces and (life.number <= ended.get(life.log, -1) or is_orphan(life))
+        if life.content and (life.number <= ended.get(life.log, -1) or is_orphan(life))
     ]
     unmarked = (life.folder for life in dead if not life.marker)
     await each(lambda folder: mark_deleted(storage, folder, checked), unmarked, width=16)
-    return await remove(storage, [piece.name for life in dead for piece in life.pieces], checked)
+    return await remove(storage, [name for life in dead for name in life.content], checked)
 
 
 def _birth(life: Life) -> str:

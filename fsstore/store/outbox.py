@@ -8,15 +8,17 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 from fsstore.backends.storage import Counters
-from fsstore.errors import UnavailableError
+from fsstore.errors import ConfigurationError, UnavailableError
 from fsstore.formats.jsonl import Batch
 from fsstore.formats.names import Key
 from fsstore.log.tail import Tail
-from fsstore.log.writer import Write
-from fsstore.runtime import MINUTE, Host
+from fsstore.log.writer import Position, Write
+from fsstore.runtime import MINUTE, Host, together
 from fsstore.store.root import Root
 
 logger = logging.getLogger("fsstore")
@@ -33,22 +35,19 @@ MAX_BACKLOG_BYTES = 256 * 2**20
 class _Parcel:
     write: Write
     size: int
-    outcome: asyncio.Future[Exception | None]
+    outcome: asyncio.Future[Exception | None] = field(default_factory=asyncio.Future)
     """How the current try ended."""
-    after: list[asyncio.Task[None]]
+    after: list[asyncio.Task[None]] = field(default_factory=list)
     """Deletes that were called before it."""
     awaited: bool = True
     held: bool = False
     """It has failed once, and counts as backlog."""
-    folder: str = ""
-    birth: str = ""
-    """The life that it was meant for, where that is known."""
+    discarded: bool = False
+    """Storage refused it, and its session has been deleted since."""
 
     def is_wanted_in(self, tail: Tail) -> bool:
         """Backlog that nobody waits for goes with the session that it belonged to."""
-        if self.awaited or not self.folder:
-            return True
-        return tail.folder == self.folder and self.birth in ("", tail.birth)
+        return self.awaited or self.write.follows is None or self.write.follows.is_in(tail)
 
 
 @dataclass(slots=True)
@@ -75,48 +74,45 @@ class Outbox:
         lane = self._lanes.setdefault(key, _Lane())
         behind = any(parcel.held for parcel in lane.queue)
         parcel = self._claim(lane, batch) or self._admit(key, lane, batch, behind)
+        if parcel not in lane.queue:  # new, or stored since: then its write id is in the log
+            parcel.held, parcel.discarded, parcel.outcome = False, False, asyncio.Future()
+            parcel.after = [task for task, gone in self._deletes.items() if _covers(gone, key)]
+            lane.queue.append(parcel)
+        parcel.awaited = True
         self._start(key, lane)
         try:
-            await self._wait(parcel, SHORT_PATIENCE if behind else PATIENCE)
+            await self._wait(parcel.outcome, SHORT_PATIENCE if behind else PATIENCE)
         except Exception:
-            parcel.awaited = False
             lane.reported.append(parcel)
             if parcel in lane.queue:
                 self._hold(key, lane, parcel)
             raise
+        finally:
+            parcel.awaited = False
 
     async def flush(self, wanted: Callable[[Key], bool]) -> None:
         """Wait for what was appended to these keys before this call. Raises if any is left."""
-        waits = []
-        for key, lane in self._lanes.items():
-            if lane.queue and wanted(key):
-                self._start(key, lane)
-                waits.append(lane.queue[-1])
-        outcomes = await asyncio.gather(
-            *(self._wait(parcel, PATIENCE) for parcel in waits), return_exceptions=True
-        )
-        for outcome in outcomes:
-            if outcome:
-                raise outcome
+        await self._send_up_to({key: queue[-1] for key, queue in self._queued(wanted).items()})
 
     async def delete(self, key: Key) -> None:
-        """Delete after the earlier appends and before the later ones. Backlog is discarded."""
-        lanes = {k: lane for k, lane in self._lanes.items() if _covers(key, k)}
-        earlier = {parcel: lane for lane in lanes.values() for parcel in lane.queue}
-        for lane in lanes.values():
-            lane.reported.clear()
-        for parcel, lane in earlier.items():
-            if not parcel.awaited and not (lane.worker and parcel is lane.queue[0]):
-                self._drop(lane, parcel)
-        tries = [parcel.outcome for parcel, lane in earlier.items() if parcel in lane.queue]
+        """Delete after the earlier appends and before the later ones.
+
+        Backlog is sent first and not dropped, or a delete that fails would leave a hole.
+        """
+        earlier = self._queued(partial(_covers, key))
 
         async def run() -> None:
-            if tries:
-                await asyncio.wait(tries)
-            for parcel, lane in earlier.items():
-                if parcel in lane.queue and not (lane.worker and parcel is lane.queue[0]):
-                    self._drop(lane, parcel)
+            with suppress(ConfigurationError):
+                await self._send_up_to({key: queue[-1] for key, queue in earlier.items()})
+            queued = self._queued(earlier.__contains__)
+            refused = [p for other, queue in queued.items() for p in queue if p in earlier[other]]
+            for parcel in refused:
+                parcel.after = [task]
             await (await self._connect()).delete(key)
+            for parcel in refused:
+                parcel.discarded = True
+            for other in self._queued(earlier.__contains__):
+                self._start(other, self._lanes[other])
 
         task = self._host.spawn(run())
         self._deletes[task] = key
@@ -132,15 +128,24 @@ class Outbox:
             if not (lane.queue or lane.worker):
                 del self._lanes[key]
 
+    def _queued(self, wanted: Callable[[Key], bool]) -> dict[Key, list[_Parcel]]:
+        return {
+            key: [*lane.queue] for key, lane in self._lanes.items() if lane.queue and wanted(key)
+        }
+
+    async def _send_up_to(self, parcels: dict[Key, _Parcel]) -> None:
+        waits = []
+        for key, parcel in parcels.items():
+            if (lane := self._lanes.get(key)) and parcel in lane.queue:
+                self._start(key, lane)
+                waits.append(self._wait(parcel.outcome, PATIENCE))
+        await together(*waits)
+
     def _claim(self, lane: _Lane, batch: Batch) -> _Parcel | None:
         """The failed batch that this call is a retry of, if any."""
         parcel = next((p for p in lane.reported if p.write.batch.lines == batch.lines), None)
         if parcel:
             lane.reported.remove(parcel)
-            parcel.awaited = True
-            if parcel not in lane.queue:  # stored since: its write id will be found in the log
-                parcel.held, parcel.outcome = False, _future()
-                lane.queue.append(parcel)
         return parcel
 
     def _admit(self, key: Key, lane: _Lane, batch: Batch, behind: bool) -> _Parcel:
@@ -151,11 +156,8 @@ class Outbox:
                 f"Storage is down and {MAX_BACKLOG_BYTES >> 20} MiB are queued, so this batch was "
                 "not kept. Once storage is back, import the session again to fill the gap."
             )
-        deletes = [task for task, deleted in self._deletes.items() if _covers(deleted, key)]
-        parcel = _Parcel(Write(self._host.new_id(), batch), size, _future(), deletes)
         lane.reported.clear()
-        lane.queue.append(parcel)
-        return parcel
+        return _Parcel(Write(self._host.new_id(), batch, called=self._host.now()), size)
 
     def _hold(self, key: Key, lane: _Lane, parcel: _Parcel) -> None:
         """Make a batch backlog, and note what it followed in case another host writes first."""
@@ -166,14 +168,14 @@ class Outbox:
         self._counters.queued_bytes += parcel.size
         logger.warning("A batch for %s is queued until storage takes it.", key.folder)
         first = lane.queue[0]
-        if first is not parcel and first.folder:
-            parcel.folder, parcel.birth = first.folder, first.birth
+        if parcel.after:  # whatever is known of the log is about to be deleted
+            return
+        if first.write.follows:
             parcel.write.follows = first.write.follows
-        elif self._root and not parcel.after:
+        elif self._root:
             with self._root.session(key) as session:
                 if tail := session.remembered(key):
-                    parcel.folder, parcel.birth = tail.folder, tail.birth
-                    parcel.write.follows = tail.next - 1
+                    parcel.write.follows = Position(tail.folder, tail.birth, tail.next - 1)
 
     def _start(self, key: Key, lane: _Lane) -> None:
         if lane.timer:
@@ -190,21 +192,32 @@ class Outbox:
         except Exception as error:
             for parcel in lane.queue:
                 parcel.outcome.set_result(error)
-                parcel.outcome = _future()
+                parcel.outcome = asyncio.Future()
             if isinstance(error, UnavailableError):
                 lane.timer = loop.call_later(RETRY_PAUSE, self._start, key, lane)
         else:
             if lane.reported:
-                lane.timer = loop.call_later(MINUTE, self._lanes.pop, key, None)
+                self._linger(key, lane, MINUTE)
             else:
                 del self._lanes[key]
         finally:
             lane.worker = None
 
+    def _linger(self, key: Key, lane: _Lane, seconds: int) -> None:
+        """Keep an empty lane for a retry to find. In steps, so that a freeze counts as one."""
+        if seconds:
+            lane.timer = asyncio.get_running_loop().call_later(
+                1, self._linger, key, lane, seconds - 1
+            )
+        else:
+            del self._lanes[key]
+
     async def _send(self, key: Key, lane: _Lane, parcel: _Parcel) -> None:
         if parcel.after:
             await asyncio.wait(parcel.after)
             parcel.after = []
+        if parcel.discarded:
+            return
         write, self._root = parcel.write, await self._connect()
         write.requires = parcel.is_wanted_in
         try:
@@ -213,11 +226,13 @@ class Outbox:
                     logger.warning("A queued batch was dropped: %s has been deleted.", key.folder)
         finally:
             write.requires = None
-        # Where no other host came between, the rest of the backlog now follows this batch.
-        if write.sent and write.follows == write.sent.segment.header.number - 1:
+        # The rest of the backlog goes after this batch, be that at the end or in front of others.
+        if sent := write.sent:
+            header, in_front = sent.segment.header, bool(sent.carry and sent.carry.end)
+            stored = Position(header.log, header.birth, header.number)
             for later in lane.queue:
-                if later is not parcel and later.write.follows == write.follows:
-                    later.write.follows = write.sent.segment.header.number
+                if later.write.follows and later is not parcel:
+                    later.write.follows = write.follows if in_front else stored
 
     def _drop(self, lane: _Lane, parcel: _Parcel) -> None:
         lane.queue.remove(parcel)
@@ -226,9 +241,9 @@ class Outbox:
             self._counters.queued_batches -= 1
             self._counters.queued_bytes -= parcel.size
 
-    async def _wait(self, parcel: _Parcel, patience: float) -> None:
-        """Wait for the current try, for as long as storage keeps answering."""
-        loop, outcome = asyncio.get_running_loop(), parcel.outcome
+    async def _wait(self, outcome: asyncio.Future[Exception | None], patience: float) -> None:
+        """Wait for a try to end, for as long as storage keeps answering."""
+        loop = asyncio.get_running_loop()
         heard = loop.time()
         while not outcome.done():
             await asyncio.wait([outcome], timeout=heard + patience - loop.time())
@@ -246,7 +261,3 @@ class Outbox:
 
 def _covers(deleted: Key, key: Key) -> bool:
     return deleted in (key, key.main)
-
-
-def _future() -> asyncio.Future[Exception | None]:
-    return asyncio.get_running_loop().create_future()

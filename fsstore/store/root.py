@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from weakref import WeakValueDictionary
 
 from fsstore.errors import ConfigurationError
 from fsstore.formats.names import Key
@@ -22,13 +23,13 @@ class Root:
         self.catalog = Catalog(context, self._summarise)
         self._sessions: OrderedDict[Key, tuple[Session, int]] = OrderedDict()
         self._weight = 0
+        self._alive: WeakValueDictionary[Key, Session] = WeakValueDictionary()
 
     @contextmanager
     def session(self, key: Key) -> Iterator[Session]:
-        """A key's session. One that is evicted while in use is merely another writer."""
-        cached = self._sessions.get(key.main)
-        session = cached[0] if cached else Session(self.context, key.main)
-        self._keep(session, cached[1] if cached else 0)
+        """A key's session. Calls that overlap get the same one, even if it has been evicted."""
+        if (session := self._alive.get(key.main)) is None:
+            session = self._alive[key.main] = Session(self.context, key.main)
         try:
             yield session
         finally:
@@ -39,6 +40,8 @@ class Root:
             if await hide(session, key) and not key.subpath:
                 await self.catalog.forget(key.project, [key.session])
             refused = await sweep(session)
+            if not key.subpath:
+                session.forget()
         if refused:
             name, reason = next(iter(refused.items()))
             raise ConfigurationError(

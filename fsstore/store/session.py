@@ -7,13 +7,15 @@ between a writer and expiry.
 
 import asyncio
 from contextlib import nullcontext, suppress
+from itertools import chain
+from typing import get_args
 
 from fsstore.formats.names import RENEWED, Key, Kind, parse_log
 from fsstore.formats.sidecar import Sidecar
 from fsstore.log.packing import repack
-from fsstore.log.reader import Depth, View
-from fsstore.log.reading import WINDOW_BYTES, LifeEndedError
-from fsstore.log.removal import mark_deleted
+from fsstore.log.reader import Depth, View, read_life
+from fsstore.log.reading import WINDOW_BYTES, Fetcher, LifeEndedError
+from fsstore.log.removal import clear, mark_deleted
 from fsstore.log.survey import Life, is_deleted, survey, tile
 from fsstore.log.tail import Tail
 from fsstore.log.writer import Log, Write
@@ -59,11 +61,17 @@ class Session:
         """Read one of the session's logs afresh. `None` if the session is absent or expired."""
         if not key.subpath:
             view = await self.read_main(depth)
-            return None if await self.is_over(view.tail) else view
+            if view.tail.ended:
+                await self.summary.after_end(view.tail)
+            # Not by now: in a freeze since the read, others may have kept the session alive.
+            over = await self.is_over(view.tail, by=view.tail.checked.wall)
+            if over or (view.tail.life and not view.tail.next):
+                self.forget()  # the last traces may go at any time, and the numbers start again
+            return None if over else view
         while main := await self._parent():
             log = self.branch(key, main.birth)
             view, alive = await both(log.read(depth), self.main.is_alive(main))
-            if alive:
+            if alive and not await self.is_over(main):  # else the bucket may have begun on it
                 return view
         return None
 
@@ -71,13 +79,13 @@ class Session:
         """Read a log's entries, and mend the summary on the way."""
         view = await self.read(key)
         if view and not key.subpath:
-            await self.summary.after_read(view.tail, view.unwitnessed)
+            await self._mend_summary(view)
         return view
 
     async def summarise(self) -> Sidecar | None:
         """The sidecar that the log calls for, whatever is stored."""
         view = await self.read(self.key, Depth.HEAD)
-        sidecar = await self.summary.after_read(view.tail) if view else None
+        sidecar = await self._mend_summary(view) if view else None
         # A session that cannot be read is still listed, or `continue` would pass over it.
         return sidecar._replace(empty=False) if sidecar and view and view.faults else sidecar
 
@@ -85,7 +93,7 @@ class Session:
         """The keys of the session's other logs of one kind."""
         while main := await self._parent():
             found, alive = await both(self._survey(kind, main.birth), self.main.is_alive(main))
-            if alive:
+            if alive and self.main.trusts(main):
                 budget = WINDOW_BYTES if read_ahead else 0
                 for key, life in list(found.items())[: MAX_BRANCHES if read_ahead else 0]:
                     budget -= self.branch(key, main.birth).read_ahead(tile(life.pieces), budget)
@@ -106,16 +114,16 @@ class Session:
         return self.branch(key, main.birth).tail if main and key.subpath else main
 
     def forget(self) -> None:
-        self.main.tail = None
-        self._branches.clear()
+        for log in self.main, *self._branches.values():
+            log.tail = None
 
     async def read_main(self, depth: Depth) -> View:
         """Read the main log, expired or not."""
         view, _ = await both(self.main.read(depth, self.summary.fetch), self.context.settings())
         return view
 
-    async def is_over(self, main: Tail) -> bool:
-        return main.ended or (main.next > 0 and await self.context.has_expired(main.active))
+    async def is_over(self, main: Tail, by: float | None = None) -> bool:
+        return main.ended or (main.next > 0 and await self.context.has_expired(main.active, by))
 
     async def end_if_idle(self, main: Tail) -> bool:
         """End the session, unless it has been written to since `main` was read."""
@@ -124,19 +132,26 @@ class Session:
 
     async def renew(self, main: Tail) -> None:
         """Copy every log into new packs, so that a bucket's rule counts their age from now."""
-        started, storage = self.context.host.wall(), self.context.logs
+        storage, checked = self.context.logs, self.context.host.now()
 
-        async def renew_branch(key: Key) -> None:
-            with suppress(LifeEndedError):
-                view = await Log(storage, key.log(main.birth)).read(Depth.HEAD)
+        async def renew_branch(life: Life) -> None:
+            # What a delete left must go before the bucket takes the marker that hides it.
+            if life.marker and life.pieces and await is_deleted(storage, life.folder):
+                await clear(storage, life.folder, checked)
+            elif life.pieces:
+                view = await read_life(Fetcher(storage), life, Depth.HEAD)
                 await repack(storage, view.tail, RENEWED)
 
-        subagents, files = await both(
-            self._survey("sub", main.birth), self._survey("files", main.birth)
-        )
-        await each(renew_branch, [*subagents, *files], width=8)
+        prefixes = (self.key._replace(kind=kind).branches(main.birth) for kind in get_args(Kind))
+        found = await together(*(survey(storage, prefix) for prefix in prefixes))
+        await each(renew_branch, chain(*found), width=8)
         await repack(storage, main, RENEWED)
-        main.renewed = started
+        main.renewed = checked.wall
+
+    async def _mend_summary(self, view: View) -> Sidecar | None:
+        if view.faults and not view.tail.next:  # a false marker must not pass for a delete
+            return None
+        return await self.summary.after_read(view.tail, view.unwitnessed)
 
     async def _try_append(self, key: Key, write: Write) -> bool | None:
         """One pass at an append. `None` means that something was learnt or done: go again."""

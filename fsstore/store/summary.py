@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from fsstore.errors import FsStoreError, UnavailableError
 from fsstore.formats.jsonl import parse
-from fsstore.formats.names import Key
+from fsstore.formats.names import Key, life_folder
 from fsstore.formats.seal import CorruptError
 from fsstore.formats.segment import Segment
 from fsstore.formats.sidecar import Sidecar, decode_sidecar, encode_sidecar
@@ -63,10 +63,17 @@ class Summary:
             if not (owed or self.urgent):  # a reader leaves nothing to write at close
                 self._settle()
             return self._furthest(tail, ahead=True)
-        if self.stored and not self.stored.deleted and self.stored.life < tail.life:
-            with suppress(FsStoreError):  # a delete stopped after its marker
-                await self.bury(self.stored.life, self.stored.birth)
+        await self.after_end(tail)
         return None
+
+    async def after_end(self, tail: Tail) -> None:
+        """Bury what a delete or a prune that stopped halfway has left of the summary."""
+        stored = self.stored
+        if stored is None or stored.deleted:
+            return
+        if stored.life < tail.life or (tail.ended and stored.birth == tail.birth):
+            with suppress(FsStoreError):
+                await self.bury(stored.life, stored.birth)
 
     async def flush(self) -> None:
         """Write what was put off."""
@@ -89,7 +96,7 @@ class Summary:
             self._settle()
             now = self._context.host.wall()
             tombstone = Sidecar(life, birth, time=now, saved=now, deleted=True)
-            while not (self.stored and (self.stored.life, self.stored.deleted) >= (life, True)):
+            while not await self._may_stay(life, birth):
                 await self._swap(tombstone, patient=True)
 
     async def _follow(
@@ -132,6 +139,20 @@ class Summary:
             logger.warning("%s lags until the session is next used.", self._key.sidecar)
         finally:
             self._retrying = False
+
+    async def _may_stay(self, life: int, birth: str) -> bool:
+        """Whether what is stored is this life's tombstone, or belongs to a life that goes on.
+
+        Numbers alone cannot tell, since they start again once a log has left no trace.
+        """
+        stored, context = self.stored, self._context
+        if stored is None:
+            return False
+        if (stored.life, stored.birth) == (life, birth):
+            return stored.deleted
+        if stored.deleted or await context.has_expired(stored.time):
+            return False
+        return not await is_deleted(context.logs, life_folder(self._key.log(), stored.life))
 
     def _furthest(self, tail: Tail, *, ahead: bool = False) -> Sidecar | None:
         """The sidecar of this life that has come furthest, here or in storage."""
