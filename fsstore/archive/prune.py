@@ -158,9 +158,9 @@ class _Run:
             return ended
 
         lives = await survey(self._context.logs, key.folder)
-        dead = [life for life in lives if life.pieces and _is_dead(life, main)]
+        dead = [life for life in lives if life.content and _is_dead(life, main)]
         if dead and not (main.next or main.life):
-            written = max(piece.modified for life in dead for piece in life.pieces)
+            written = max((piece.modified for life in dead for piece in life.pieces), default=0)
             if not (self._is_idle(written) or await self._context.has_expired(written)):
                 return self._skip(key, "it has subagent logs or files, but no main log")
         self.report.leftovers += bool(dead)
@@ -192,7 +192,7 @@ class _Run:
         """The old markers that hide nothing, in their own life or in an earlier one."""
         spent, holding = [], set()
         for life in lives:
-            if life.pieces:
+            if life.content:
                 holding.add(life.log)
             if life.marker and life.log not in holding and self._is_old(life.marker.modified):
                 spent.append(life.marker.name)
@@ -200,7 +200,7 @@ class _Run:
 
     def _has_spent_tombstone(self, session: Session, lives: Sequence[Life]) -> bool:
         stored = session.summary.stored
-        empty = not any(life.pieces for life in lives)
+        empty = not any(life.content for life in lives)
         return bool(empty and stored and stored.deleted and self._is_old(stored.saved))
 
     def _is_idle(self, active: float) -> bool:

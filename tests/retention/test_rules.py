@@ -85,8 +85,9 @@ def test_s3_servers_take_the_rendered_documents(s3):
     url = new_bucket(place.name, place.endpoint, bucket, ObjectLockEnabledForBucket=True).url
     lock = render("lock", url, days=1).document
     client.put_object_lock_configuration(Bucket=bucket, ObjectLockConfiguration=lock)
-    client.put_object(Bucket=bucket, Key="new")
-    assert client.head_object(Bucket=bucket, Key="new")["ObjectLockMode"] == "GOVERNANCE"
+    version = client.put_object(Bucket=bucket, Key="new")["VersionId"]
+    with pytest.raises(client.exceptions.ClientError, match=r"AccessDenied|WORM"):
+        client.delete_object(Bucket=bucket, Key="new", VersionId=version)
     # MinIO has no storage classes of S3's, and none of the guard's condition keys.
     rules = render("cold" if place.name == "moto" else "ttl", url, ttl_days=90).document
     client.put_bucket_lifecycle_configuration(Bucket=bucket, LifecycleConfiguration=rules)
