@@ -59,8 +59,8 @@ class SessionImport:
         try:
             check_part("project's name", key.project)
             check_part("session's name", key.session)
-            with self.root.session(key) as session:
-                exists = await self._import(session, absent_at)
+            # Not the store's cached one: an import prunes and seeds what its session remembers.
+            exists = await self._import(Session(self.root.context, key), absent_at)
         except DeletedError:
             self._skip(self.incoming.name)
             report.skipped += 1
@@ -107,7 +107,7 @@ class SessionImport:
         return not await self.root.context.has_expired(sidecar.time)
 
     async def _open_main(self, session: Session, changed: float, absent_at: Moment | None) -> View:
-        if absent_at and not session.main.tail:
+        if absent_at:
             # If that is no longer so, the first create meets a conflict or a deletion marker.
             session.main.tail = Tail(session.main.prefix, 0, absent_at)
             return View(session.main.tail)

@@ -61,6 +61,8 @@ class Target:
             while chunk.batch.lines and not await self._add(chunk.batch, chunk.dated, delivery):
                 pass
             await on_chunk(chunk)
+            self.view.tail.seen = None  # a delivery never asks it, and it grows with every entry
+        self.view.tail.outline = None  # makes room for the summary's pass over the whole log
         await self.record(chunk.source | closing)
         return chunk.source | closing
 
