@@ -241,6 +241,10 @@ class TestQueuedBatches:
     def test_go_first_in_a_log_that_was_empty(self):
         assert Log([title("other")]).append(turn(1), follows=-1).load()[-1] == title("other")
 
+    def test_without_uuids_are_not_taken_for_the_other_hosts(self):
+        log = Log(turn(1), [title("same")]).append([title("same")], follows=0)
+        assert log.load() == [*turn(1), title("same"), title("same")]
+
     def test_add_nothing_that_another_host_has_imported(self):
         log = Log(turn(1), turns(1, 2, 3)).append(turn(2), follows=0)
         assert log.segments == [turn(1), turns(2, 3)]

@@ -92,9 +92,8 @@ class Outline:
         return self.current(self._orphans.get(uuid, END))
 
     def orphans_since(self, time: float) -> list[int]:
-        """Those that are newer than this, oldest first."""
-        found = [self.current(i) for i in self._orphans.values() if self.times[i] > time]
-        return sorted(found, key=self.times.__getitem__)
+        """Those that are newer than this, in the order stored."""
+        return [self.current(i) for i in self._orphans.values() if self.times[i] > time]
 
     def is_message(self, index: int) -> bool:
         """A title may have a uuid too, but where messages form chains it is in none."""

@@ -63,7 +63,7 @@ def plan(
     if follows is not None:
         end = outline.current(carry.end) if follows == carry.follows else outline.end_after(follows)
         if first is not None and outline.stands_from(marks[first].parent, end):
-            end = END
+            end = END  # It answers what the other host wrote.
 
     walk = _Walk(outline, marks, carry, end, delivery)
     if first is not None:
@@ -220,9 +220,10 @@ class _Walk:
         mark = line.mark
         if mark.digest in self.outline.bare:
             return False
-        previous = self.order.before([*self.outline.lead(self.place), self.place][0])
-        names_previous = bool(mark.parent) and mark.parent == self.outline.uuids[previous]
-        return names_previous or 0 < mark.time < self.outline.newest
+        if mark.parent:
+            previous = self.order.before([*self.outline.lead(self.place), self.place][0])
+            return mark.parent == self.outline.uuids[previous]
+        return 0 < mark.time < self.outline.newest
 
     def _restates(self, line: Line) -> bool:
         """A file closes by restating its title, once, among other entries that go unmirrored."""
@@ -244,7 +245,7 @@ class _Walk:
     def _twin(self, line: Line) -> int | None:
         """The stored entry, between here and the next message, that a bare line repeats."""
         mark = line.mark
-        if mark.digest not in self.outline.bare:
+        if mark.digest not in self.outline.bare or (self.place == self.end and not line.anchor):
             return None
         enclosed = line.anchor and not self.delivery
         for index in self.outline.gap(self.place):
