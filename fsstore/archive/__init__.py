@@ -5,9 +5,15 @@ A `progress` callback is given (done, total), on the store's I/O thread. See doc
 """
 
 from fsstore.archive.compact import Compacted, compact
+from fsstore.archive.deleting import Deleted, Retained, delete_session
+from fsstore.archive.doctor import Check, doctor
 from fsstore.archive.export import ExportReport, export_sessions
 from fsstore.archive.importing.run import import_paths, import_store
 from fsstore.archive.importing.session import ImportReport
+from fsstore.archive.integrity.flaws import Flaw
+from fsstore.archive.integrity.heads import Head, load_heads, save_heads
+from fsstore.archive.integrity.repair import Repaired, repair
+from fsstore.archive.integrity.verify import Verification, verify
 from fsstore.archive.lifecycle import Finding, Lifecycle, check_lifecycle
 from fsstore.archive.listing import SessionInfo, list_sessions
 from fsstore.archive.notice import Notice
@@ -16,23 +22,36 @@ from fsstore.archive.transcript import Transcript, open_transcript
 from fsstore.archive.ttl import TtlChange, apply_ttl
 
 __all__ = [
+    "Check",
     "Compacted",
+    "Deleted",
     "ExportReport",
     "Finding",
+    "Flaw",
+    "Head",
     "ImportReport",
     "Lifecycle",
     "Notice",
     "Pruned",
+    "Repaired",
+    "Retained",
     "SessionInfo",
     "Transcript",
     "TtlChange",
+    "Verification",
     "apply_ttl",
     "check_lifecycle",
     "compact",
+    "delete_session",
+    "doctor",
     "export_sessions",
     "import_paths",
     "import_store",
     "list_sessions",
+    "load_heads",
     "open_transcript",
     "prune",
+    "repair",
+    "save_heads",
+    "verify",
 ]

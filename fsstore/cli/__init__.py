@@ -7,11 +7,12 @@ from typing import Annotated
 
 import typer
 
-from fsstore.cli import browse, retention, transfer
+from fsstore.cli import browse, care, retention, transfer
 
 GROUPS: list[typer.Typer] = [
     transfer.app,
     browse.app,
+    care.app,
     retention.app,
 ]
 

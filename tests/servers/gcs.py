@@ -117,6 +117,7 @@ class Gcs:
             "generation": str(generation),
             "timeCreated": created,
             "updated": created,
+            **({"retentionExpirationTime": "2100-01-01T00:00:00.000Z"} if self.locked else {}),
         }
 
 

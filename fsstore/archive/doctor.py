@@ -1,0 +1,210 @@
+"""Trying out what a store needs of its storage, and saying what to fix."""
+
+from collections.abc import Awaitable
+from contextlib import suppress
+from typing import Literal, NamedTuple
+
+from fsstore.archive.lifecycle import check_root
+from fsstore.backends.base import Blob, Stat
+from fsstore.backends.storage import Storage
+from fsstore.backends.versions import History, Protection
+from fsstore.errors import ConfigurationError, FsStoreError
+from fsstore.formats.names import SESSIONS, SUMMARIES
+from fsstore.store.api import FsSessionStore, operate
+from fsstore.store.root import Root
+
+Outcome = Literal["ok", "note", "skipped", "warning", "error"]
+
+PROBES = "@doctor/"
+"""No key escapes to this, so no listing of sessions shows what is written there."""
+MOST_SKEW = 10.0
+
+_IGNORES = "The server ignores {}, so writers would overwrite each other. Use one that heeds it."
+_ELSEWHERE = "Keep the summaries in a bucket with no lock: --summaries-store, or summaries_url."
+
+
+class Check(NamedTuple):
+    """Sessions are not safe, or not stored, until each `error` is fixed."""
+
+    name: str
+    url: str
+    outcome: Outcome
+    message: str = ""
+
+
+async def doctor(store: FsSessionStore) -> list[Check]:
+    """Try each request that a store makes, on small objects that are removed again.
+
+    Where they could not be removed, it writes none, and tries what it can on a stored object.
+    A failure is reported, not raised.
+    """
+    try:
+        return await operate(store, _examine)
+    except FsStoreError as error:
+        return [Check("credentials", store.url, "error", str(error))]
+
+
+async def _examine(root: Root) -> list[Check]:
+    context = root.context
+    checks = await _Trial(context.logs, SESSIONS).run()
+    if checks[0].outcome == "error" and context.mutable is context.logs:
+        return checks
+    checks += await _Trial(context.mutable, SUMMARIES).run()
+    url = context.logs.backend.url
+    try:
+        findings = (await check_root(root)).findings
+    except FsStoreError as error:
+        return [*checks, Check("lifecycle", url, "error", str(error))]
+    lifecycle = [Check("lifecycle", url, level, message) for level, message in findings]
+    return checks + (lifecycle or [Check("lifecycle", url, "ok")])
+
+
+class _Trial:
+    """One of a store's two prefixes. Policies tell them apart, and only summaries are replaced."""
+
+    def __init__(self, storage: Storage, prefix: str) -> None:
+        self._storage, self._prefix = storage, prefix
+        self._history = History.of(storage)
+        self._mutable = prefix == SUMMARIES
+        self._probe = f"{prefix}{PROBES}{storage.host.new_id()}"
+        self._checks: list[Check] = []
+
+    async def run(self) -> list[Check]:
+        try:
+            stored = (await self._storage.list(self._prefix, limit=1)).objects[:1]
+        except FsStoreError as error:
+            self._say("credentials", "error", str(error))
+            return self._checks
+        self._say("credentials", "ok")
+        self._say("list", "ok")
+        await self._try("read", self._read())
+        protection = await self._protection(stored)
+        # On a locked bucket even this would leave a delete marker.
+        deletes = not protection.locks and await self._try("delete", self._delete(), "warning")
+        if deletes or not (protection.locks or stored):
+            await self._with_probe()
+        else:
+            await self._without_probe(stored)
+        if deletes:
+            await self._try("clean-up", self._clean_up(), "warning", quiet=True)
+        return self._checks
+
+    async def _read(self) -> None:
+        # An absent object, which S3 shows as such only to a caller who may also list.
+        await self._storage.get(self._probe)
+
+    async def _delete(self) -> None:
+        for reason in (await self._storage.delete([self._probe])).values():
+            raise ConfigurationError(
+                f"Storage refuses to delete ({reason}). Sessions are stored and can be hidden, but "
+                "removing their bytes takes other credentials, or the end of a lock."
+            )
+
+    async def _protection(self, stored: list[Stat]) -> Protection:
+        protection = Protection(versioned=False, locks=False)
+        if self._history:
+            try:
+                protection = await self._history.protection()
+            except FsStoreError:
+                protection = Protection(None, await self._is_locked(self._history, stored))
+        if self._mutable and protection.write_once:
+            self._say("versioning", "error", f"The bucket refuses overwrites. {_ELSEWHERE}")
+        elif self._mutable and protection.locks:
+            message = f"The lock keeps every state of each summary. {_ELSEWHERE}"
+            self._say("versioning", "warning", message)
+        elif protection.locks:
+            self._say("versioning", "note", "Locked: a delete hides a session, and its bytes stay.")
+        elif protection.versioned:
+            self._say("versioning", "note", "On: a delete leaves versions. `rm --purge` does not.")
+        elif protection.versioned is None:
+            self._say("versioning", "skipped", "These credentials cannot read that setting.")
+        else:
+            self._say("versioning", "ok", "Off.")
+        return protection
+
+    async def _is_locked(self, history: History, stored: list[Stat]) -> bool:
+        """Where the bucket's settings are out of reach, an object in it may tell."""
+        with suppress(FsStoreError):
+            for stat in stored:
+                for version in [it async for it in history.walk(stat.name) if it.current]:
+                    return any(await history.lock(version))
+        return False
+
+    async def _with_probe(self) -> None:
+        before = self._storage.host.wall()
+        if not await self._try("write", self._storage.put(self._probe, b"first")):
+            return
+        after = self._storage.host.wall()
+        await self._try("clock", self._compare_clocks(before, after), "warning")
+        await self._try("create-if-absent", self._refuses(self._probe, b"first", None))
+        if self._mutable:
+            await self._try("replace-if-match", self._replace())
+        if any(check.name == "delete" and check.outcome != "ok" for check in self._checks):
+            self._say("clean-up", "note", f"{self._storage.locate(self._probe)} is left behind.")
+
+    async def _without_probe(self, stored: list[Stat]) -> None:
+        """Send a stored object's own bytes under a condition that fails, which changes nothing."""
+        blob: Blob | None = None
+        with suppress(FsStoreError):
+            blob = await self._storage.get(stored[0].name) if stored else None
+        if blob:
+            await self._try("create-if-absent", self._refuses(stored[0].name, blob.data, None))
+        why = "A test object could not be removed again."
+        if not blob:
+            self._say("create-if-absent", "skipped", f"{why} Run this once a session is stored.")
+        self._say("replace-if-match" if self._mutable else "clock", "skipped", why)
+
+    async def _refuses(self, name: str, data: bytes, expect: str | None) -> None:
+        if await self._storage.put(name, data, expect):
+            condition = "create-if-absent" if expect is None else "replace-if-match"
+            raise ConfigurationError(_IGNORES.format(condition))
+
+    async def _replace(self) -> None:
+        first = await self._storage.get(self._probe)
+        if first:
+            await self._storage.put(self._probe, b"second", first.version)
+        second = await self._storage.get(self._probe)
+        if not (first and second and second.data == b"second"):
+            raise ConfigurationError(
+                "An object did not read back as it was just replaced. Use a server that heeds "
+                "replace-if-match, with no cache in front of it."
+            )
+        await self._refuses(self._probe, b"third", first.version)
+
+    async def _compare_clocks(self, before: float, after: float) -> None:
+        for stat in (await self._storage.list(self._prefix + PROBES)).objects:
+            # Storage may cut its time to the second.
+            ahead, behind = before - stat.modified - 1, stat.modified - after
+            if stat.name == self._probe and max(ahead, behind) > MOST_SKEW:
+                way = f"{ahead:.0f} s ahead of" if ahead > 0 else f"{behind:.0f} s behind"
+                raise ConfigurationError(
+                    f"This machine's clock is {way} the storage's. Synchronise it: it dates "
+                    "sessions for their expiry, and a provider refuses one that is 15 minutes out."
+                )
+
+    async def _clean_up(self) -> None:
+        refused = await self._storage.delete([self._probe])
+        if self._history:
+            with suppress(ConfigurationError):  # no versions here, or none that may be seen
+                versions = [version async for version in self._history.walk(self._probe)]
+                # Delete markers last, and not at all over a version that stays.
+                for version in sorted(versions, key=lambda it: it.size is None):
+                    if not refused and (reason := await self._history.delete(version)):
+                        refused = {version.name: reason}
+        for name, reason in refused.items():
+            raise ConfigurationError(f"{self._storage.locate(name)} is left behind ({reason}).")
+
+    async def _try(
+        self, name: str, step: Awaitable[object], grade: Outcome = "error", *, quiet: bool = False
+    ) -> bool:
+        try:
+            await step
+        except FsStoreError as error:
+            self._say(name, grade, str(error))
+            return False
+        if not quiet:
+            self._say(name, "ok")
+        return True
+
+    def _say(self, name: str, outcome: Outcome, message: str = "") -> None:
+        self._checks.append(Check(name, self._storage.locate(self._prefix), outcome, message))

@@ -1,0 +1,285 @@
+"""Judging a session by its evidence. No I/O.
+
+Storage may lack an object for three good reasons: its life has ended, a bucket's rule has expired
+it, or a compaction has said that it may go. Whatever is still there must be as it was written.
+"""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+from fsstore.archive.integrity.chain import Chain, Copy, by_folder, merge
+from fsstore.archive.integrity.evidence import Evidence
+from fsstore.archive.integrity.flaws import Flaw, Remedy, Status
+from fsstore.formats.names import MARKER, SEGMENT, Piece, parse_log, segment_name
+from fsstore.formats.segment import Span
+from fsstore.formats.settings import Settings
+from fsstore.formats.sidecar import Sidecar
+from fsstore.log.survey import Life
+from fsstore.runtime import DAY, TRUST
+
+_STRANGER = "belongs to another log of this name"
+_SHADOWED = (
+    "is hidden by a later life, though it was never deleted. Move the folder of the life that "
+    "you do not want out of the store"
+)
+
+
+class Audit:
+    def __init__(self, evidence: Evidence, settings: Settings, now: float) -> None:
+        self.key = evidence.key
+        self.evidence = evidence
+        self.flaws: list[Flaw] = []
+        self.live: dict[str, Chain] = {}
+        """By folder, the lives that the SDKs can see."""
+        self.homes: dict[str, Life] = {}
+        """By log, the life that counts, ended or not."""
+        self.horizon = settings.horizon(now)
+        self._removable = settings.horizon(now - settings.grace_days * DAY + TRUST)
+        self._copies = by_folder(evidence.copies)
+        self._sidecar = evidence.summary.sidecar if evidence.summary else None
+
+        logs = self._logs()
+        main, self.active = self._judge_main(logs.pop(self.key.log(), []))
+        self.birth = main.birth
+        self.main = self.live.get(self.homes[self.key.log()].folder)
+        for log, lives in logs.items():
+            parsed = parse_log(log)
+            if self.main and parsed and parsed[1] == self.birth:
+                self._judge_branch(lives)
+            else:
+                self._judge_ended(lives)
+        self.flaws.sort()
+
+    @property
+    def failures(self) -> set[Flaw]:
+        return {flaw for flaw in self.flaws if flaw.is_failure}
+
+    # Which life of each log counts
+
+    def _logs(self) -> dict[str, list[Life]]:
+        """The lives that are listed, and those that only a copy elsewhere tells of."""
+        lives = {life.folder: life for life in self.evidence.lives}
+        for folder in self._copies.keys() - lives.keys():
+            log, _, number = folder.removesuffix("/").rpartition("/")
+            if folder.startswith(self.key.folder) and number.isdecimal():
+                lives[folder] = Life(f"{log}/", int(number))
+        ordered = (lives[folder] for folder in sorted(lives))
+        return {log: list(found) for log, found in groupby(ordered, lambda life: life.log)}
+
+    def _judge_main(self, lives: list[Life]) -> tuple[Chain, float]:
+        """Returns the main log's chain, ended or not, and the session's last activity."""
+        sidecar = self._sidecar
+        witness = sidecar if sidecar and sidecar.birth and not sidecar.deleted else None
+        witness = witness or self._implied_witness(lives)
+        if not lives:
+            lives = [Life(self.key.log(), witness.life if witness else 0)]
+        elif witness and self._is_marked(lives[-1]) and witness.life > lives[-1].number:
+            lives.append(Life(self.key.log(), witness.life))
+        life = self._settle(lives)
+        copies = self._copies.get(life.folder, ())
+        chain = Chain(copies, witness if witness and witness.life == life.number else None)
+        active = _activity(life, chain)
+        buried = sidecar and sidecar.deleted and sidecar[:2] == (life.number, chain.birth)
+        over = not active or active < self.horizon or (chain.head and chain.head.end)
+        if self._is_marked(life) or buried or over:
+            if buried and life.pieces and not (life.marker or over):
+                self._add(life.folder + MARKER, "is missing", "mark")
+            self._judge_ended([life])
+            self._judge_sidecar(life, None)
+        else:
+            self._judge_live(life, chain)
+            self._judge_sidecar(life, chain)
+        return chain, active
+
+    def _implied_witness(self, lives: Sequence[Life]) -> Sidecar | None:
+        """Another log shows that there was a main log, should nothing else be left of that."""
+        if any(life.marker or life.folder in self._copies for life in lives):
+            return None
+        attached = (life for life in self.evidence.lives if life.pieces and not life.marker)
+        written = [(max(p.modified for p in life.pieces), parse_log(life.log)) for life in attached]
+        births = [(time, parsed[1]) for time, parsed in written if parsed and parsed[1]]
+        if not births or (self._sidecar and self._sidecar.deleted):
+            return None
+        time, birth = max(births)
+        return Sidecar(lives[-1].number if lives else 0, birth, last=0, time=time)
+
+    def _judge_branch(self, lives: list[Life]) -> None:
+        life = self._settle(lives)
+        if self._is_marked(life) or not (life.pieces or life.folder in self._copies):
+            self._judge_ended([life])
+        else:
+            self._judge_live(life, Chain(self._copies.get(life.folder, ())))
+
+    def _settle(self, lives: list[Life]) -> Life:
+        """Judge all lives of a log but the one that counts, and return that."""
+        real = [life for life in lives if life.folder in self._copies and not life.marker]
+        while real and lives[-1] is not real[-1] and not self._is_marked(lives[-1]):
+            if lives[-1].folder in self._copies:
+                break
+            # It has nothing of its own, and the life beneath was never deleted.
+            phantom = lives.pop()
+            marker = [phantom.marker.name] if phantom.marker else []
+            for name in *(piece.name for piece in phantom.pieces), *marker:
+                self._add(name, "does not belong here, and hides the log", "discard")
+
+        times = {it.folder: _activity(it, Chain(self._copies.get(it.folder, ()))) for it in real}
+        life = lives[-1]
+        if life.folder in times:
+            life = max(reversed(real), key=lambda rival: times[rival.folder])
+        deleted = max((it.number for it in lives if self._is_marked(it)), default=-1)
+        for other in real:
+            hidden = deleted < other.number < life.number
+            if hidden and other.pieces and times[other.folder] >= self.horizon:
+                self._add(other.folder, _SHADOWED, "none")
+        self._judge_ended([other for other in lives if other is not life])
+        self.homes[life.log] = life
+        return life
+
+    def _is_marked(self, life: Life) -> bool:
+        return life.marker is not None and life.marker.name not in self.evidence.bad
+
+    # The objects of a life
+
+    def _judge_ended(self, lives: Sequence[Life]) -> None:
+        bad = self.evidence.bad
+        for life in lives:
+            if life.marker and life.marker.name in bad:
+                self._add(life.marker.name, bad[life.marker.name], "mark")
+            chain = Chain(self._copies.get(life.folder, ()))
+            wrong = self._wrong_pieces(life, chain)
+            for number in chain.altered:
+                wrong[segment_name(life.folder, number)] = "is not the segment that was written"
+            # A late create can land in a life that has ended, and does no harm there.
+            for name, reason in wrong.items():
+                if reason != _STRANGER:
+                    self._add(name, f"{reason}, in a log that is deleted or expired", "none")
+
+    def _judge_live(self, life: Life, chain: Chain) -> None:
+        self.live[life.folder] = chain
+        if life.marker:
+            self._add(life.marker.name, self.evidence.bad[life.marker.name], "discard")
+        wrong = self._wrong_pieces(life, chain)
+        last = self._last(life, chain)
+        gaps = list(chain.gaps(last))
+        self._find_losses(life, chain, wrong, gaps)
+        self._find_restorable(life, chain, wrong)
+        for piece in life.pieces:
+            if piece.name in wrong and not (
+                piece.rank == SEGMENT and piece.first in chain.segments
+            ):
+                lacking = any(first <= piece.last and piece.first <= end for first, end in gaps)
+                # A load would take a stranger for the log. But the last piece shows the loss.
+                if not lacking or (wrong[piece.name] == _STRANGER and piece.last < last):
+                    self._add(piece.name, wrong[piece.name], "discard")
+
+    def _wrong_pieces(self, life: Life, chain: Chain) -> dict[str, str]:
+        bad = self.evidence.bad
+        wrong = {piece.name: bad[piece.name] for piece in life.pieces if piece.name in bad}
+        for copy in self._copies.get(life.folder, ()):
+            if copy.in_place and copy.header.birth != chain.birth:
+                wrong[copy.holder] = _STRANGER
+            elif copy.in_place and copy.digest != chain.segments[copy.header.number].digest:
+                wrong[copy.holder] = "is not what was written"
+        return wrong
+
+    def _last(self, life: Life, chain: Chain) -> int:
+        """How far the log is known to have come."""
+        misplaced = self.evidence.misplaced
+        own = (piece.last for piece in life.pieces if piece.name not in misplaced)
+        last = max(-1, chain.witness.last if chain.witness else -1, *chain.segments, *own)
+        # A misplaced object says nothing of this log, unless it may have overwritten the end.
+        while segment_name(life.folder, last + 1) in misplaced:
+            last += 1
+        return last
+
+    def _find_losses(
+        self, life: Life, chain: Chain, wrong: dict[str, str], gaps: list[Span]
+    ) -> None:
+        losses = [(span, *_blame(life, wrong, span[0])) for span in gaps]
+        for number in chain.altered | chain.displaced:
+            name = segment_name(life.folder, number)
+            if number in chain.altered:
+                losses.append(((number, number), name, "is not the segment that was written"))
+            elif not self._may_be_gone(chain, chain.segments[number]):
+                reason = "has taken the place of another batch, which only an old version holds"
+                losses.append(((number, number), name, reason))
+        accepted = chain.head.lost if chain.head else ()
+        for (first, last), name, reason in losses:
+            known = any(start <= first and last <= end for start, end in accepted)
+            remedy: Remedy = "none" if known else "accept"
+            self._add(name, reason, remedy, "accepted" if known else "damaged", (first, last))
+
+    def _find_restorable(self, life: Life, chain: Chain, wrong: dict[str, str]) -> None:
+        copies = self._copies.get(life.folder, ())
+        readable = {c.header.number for c in copies if c.in_place and c.holder not in wrong}
+        present = {piece.name for piece in life.pieces}
+        missing: dict[str, list[Span]] = {}
+        for number, copy in chain.segments.items():
+            name = segment_name(life.folder, number)
+            held = "an old version holds it" if copy.old else "an intact copy is stored"
+            if name in wrong:
+                self._add(name, f"{wrong[name]}; {held}", "restore", span=(number, number))
+            elif name not in present and not (
+                number in readable and self._may_be_gone(chain, copy)
+            ):
+                missing.setdefault(f"is missing; {held}", []).append((number, number))
+        for reason, spans in missing.items():
+            for span in merge(spans):
+                self._add(segment_name(life.folder, span[0]), reason, "restore", span=span)
+
+    def _may_be_gone(self, chain: Chain, copy: Copy) -> bool:
+        return copy.header.number < chain.compacted or copy.header.time < self._removable
+
+    # The sidecar
+
+    def _judge_sidecar(self, life: Life, chain: Chain | None) -> None:
+        """`chain` is `None` where the session is not live."""
+        name, sidecar = self.key.sidecar, self._sidecar
+        if name in self.evidence.bad:
+            self._add(name, self.evidence.bad[name], "rebuild")
+        elif chain is None:
+            if sidecar and not sidecar.deleted and self._is_marked(life):
+                self._add(name, "has outlived its session", "rebuild", "lagging")
+        elif sidecar and not sidecar.deleted and _is_foreign(sidecar, life, chain):
+            self._add(name, "is the summary of another history", "rebuild")
+        elif chain.head and not (
+            sidecar and sidecar is chain.witness and sidecar.last >= chain.head.number
+        ):
+            self._add(name, "is behind the log" if sidecar else "is absent", "rebuild", "lagging")
+
+    def _add(
+        self,
+        name: str,
+        reason: str,
+        remedy: Remedy,
+        status: Status = "damaged",
+        span: Span = (-1, -1),
+    ) -> None:
+        project, session = self.key.project, self.key.session
+        self.flaws.append(Flaw(project, session, name, reason, remedy, status, *span))
+
+
+def _activity(life: Life, chain: Chain) -> float:
+    """When a life was last written to. Storage dates the objects that cannot be read."""
+    known = chain.head.number if chain.head else -1
+    times = [piece.modified for piece in life.pieces if piece.last > known]
+    return max(0.0, *times, *(it.time if it else 0.0 for it in (chain.head, chain.witness)))
+
+
+def _blame(life: Life, wrong: dict[str, str], number: int) -> tuple[str, str]:
+    def held(piece: Piece) -> bool:
+        return piece.name in wrong and piece.first <= number <= piece.last
+
+    names = (piece.name for piece in filter(held, life.pieces))
+    name = max(names, default=segment_name(life.folder, number))
+    return name, wrong.get(name, "is missing")
+
+
+def _is_foreign(sidecar: Sidecar, life: Life, chain: Chain) -> bool:
+    if sidecar.life != life.number:
+        return sidecar.life > life.number
+    if sidecar.birth != chain.birth:
+        return bool(sidecar.birth)
+    copy = chain.segments.get(sidecar.last)
+    vouched = copy is not None and sidecar.last not in chain.altered
+    return vouched and copy is not None and sidecar.digest not in (None, copy.digest)

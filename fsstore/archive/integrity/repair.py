@@ -1,0 +1,272 @@
+"""Mending one session: first its objects, then what is derived, and last of all its losses.
+
+No object is replaced or removed before its bytes have been set aside in the session's folder.
+A run that stops anywhere leaves the session no worse, and the next run carries on.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from hashlib import sha256
+
+from fsstore.archive.integrity.audit import Audit
+from fsstore.archive.integrity.chain import Copy, merge
+from fsstore.archive.integrity.evidence import folder_of, segments_in
+from fsstore.archive.integrity.examiner import Examiner, mark_of
+from fsstore.archive.integrity.flaws import Flaw, Remedy
+from fsstore.archive.integrity.relink import relink
+from fsstore.backends.storage import Storage
+from fsstore.backends.versions import Version
+from fsstore.errors import ConfigurationError, UnavailableError
+from fsstore.formats.jsonl import freeze
+from fsstore.formats.names import ASIDE, Key, parse_log, segment_name
+from fsstore.formats.segment import Segment, Span
+from fsstore.log.reader import Depth
+from fsstore.log.reading import LifeEndedError
+from fsstore.log.removal import mark_deleted, remove
+from fsstore.log.survey import is_deleted
+from fsstore.log.writer import Log, Write
+from fsstore.runtime import each, together
+from fsstore.store.api import FsSessionStore, operate
+from fsstore.store.deletion import sweep
+from fsstore.store.root import Root
+from fsstore.store.session import Session
+
+
+@dataclass(slots=True)
+class Repaired:
+    """What a repair did or, in a dry run, would do."""
+
+    project: str
+    session: str
+    mended: list[Flaw] = field(default_factory=list)
+    losses: list[Flaw] = field(default_factory=list)
+    """What nothing in storage can bring back. Pass them as `accept` to go on without them."""
+    accepted: list[Flaw] = field(default_factory=list)
+    left: list[Flaw] = field(default_factory=list)
+    """Damage that a person must see to."""
+    relinked: int = 0
+    """The places at which the conversation was joined up."""
+    set_aside: list[str] = field(default_factory=list)
+    refused: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def ok(self) -> bool:
+        return not (self.losses or self.left)
+
+
+async def repair(
+    store: FsSessionStore,
+    session: str,
+    *,
+    project: str | None = None,
+    accept: Collection[Flaw] = (),
+    dry_run: bool = False,
+) -> Repaired:
+    """Mend all of a session that storage can bring back, and report what it cannot.
+
+    To make a session with `losses` load again, call again with those as `accept`: they are recorded
+    in its chain for good. If more has been lost meanwhile, nothing is accepted.
+    """
+
+    async def job(root: Root) -> Repaired:
+        examiner = Examiner(root)
+        (key,) = await examiner.find([session], project)
+        with root.session(key) as opened:
+            return await _Repair(root, examiner, opened).run(accept, dry_run)
+
+    return await operate(store, job)
+
+
+class _Repair:
+    def __init__(self, root: Root, examiner: Examiner, session: Session) -> None:
+        self._catalog = root.catalog
+        self._context, self._logs = root.context, root.context.logs
+        self._examiner = examiner
+        self._session, self._key = session, session.key
+        self._checked = root.context.host.now()
+        self._report = Repaired(session.key.project, session.key.session)
+
+    async def run(self, accept: Collection[Flaw], dry_run: bool) -> Repaired:
+        report = self._report
+        audit = await self._audit()
+        found = audit.flaws
+        # While it is unclear which life is the log, any change may be the wrong one.
+        stuck = any(it.is_failure and it.name.endswith("/") for it in found)
+        if not (dry_run or stuck):
+            live = list(audit.live)
+            try:
+                audit = await self._mend(audit, accept)
+            except LifeEndedError:
+                raise self._changed(self._key.folder) from None
+            finally:
+                # A delete may have come between, and must take what has been copied since.
+                if found and any(await together(*(is_deleted(self._logs, it) for it in live))):
+                    await sweep(self._session)
+        for flaw in audit.flaws:
+            if flaw.remedy == "accept" and not stuck:
+                report.losses.append(flaw)
+            elif flaw.is_failure and (flaw.remedy == "none" or stuck or not dry_run):
+                report.left.append(flaw)
+        unsolved = () if dry_run else audit.flaws
+        mendable = (it for it in found if it.remedy not in ("accept", "none") and not stuck)
+        report.mended = [flaw for flaw in mendable if flaw not in unsolved]
+        return report
+
+    async def _audit(self) -> Audit:
+        self._checked = self._context.host.now()
+        audit = await self._examiner.audit(self._key)
+        summary = audit.evidence.summary
+        seen = {self._key.session: mark_of(summary)} if summary else {}
+        audit.flaws += await self._examiner.audit_index(self._key.project, seen)
+        return audit
+
+    async def _mend(self, audit: Audit, accept: Collection[Flaw]) -> Audit:
+        """Returns the audit of what has come of it."""
+        if changed := any(_wanting(audit, "restore", "discard", "mark")):
+            await self._mend_objects(audit)
+            audit = await self._audit()
+        self._session.forget()
+        losses = list(_wanting(audit, "accept"))
+        rebuilds = {flaw.name: flaw for flaw in _wanting(audit, "rebuild")}
+        # A sidecar that witnesses a loss stays until that is accepted.
+        if (summary := rebuilds.pop(self._key.sidecar, None)) or (
+            changed and audit.main and not losses
+        ):
+            await self._rebuild_sidecar(audit, keep=summary is not None and summary.is_failure)
+        if rebuilds:
+            await self._catalog.forget(self._key.project, [self._key.session])
+            await self._catalog.list(self._key.project)
+        if set(losses) <= set(accept) and not self._report.refused:
+            await self._record(audit, losses)
+        report = self._report
+        wrote = summary or rebuilds or report.accepted or report.relinked or changed
+        return await self._audit() if wrote else audit
+
+    # Objects
+
+    async def _mend_objects(self, audit: Audit) -> None:
+        listed = {p.name: p.version for life in audit.evidence.lives for p in life.pieces}
+        moved = {
+            flaw.name: await self._set_aside(self._logs, flaw.name, _home(audit, flaw.name))
+            for flaw in _wanting(audit, "restore", "discard", "mark")
+        }
+        holders: dict[tuple[str, Version | None], list[Copy]] = {}
+        for flaw in _wanting(audit, "restore"):
+            chain = audit.live[folder_of(flaw.name)]
+            for copy in map(chain.segments.__getitem__, range(flaw.first, flaw.last + 1)):
+                # Of two objects that were swapped, the second is overwritten before it is read.
+                holder = copy.holder if copy.old else moved.get(copy.holder) or copy.holder
+                holders.setdefault((holder, copy.old), []).append(copy)
+
+        await each(lambda held: self._restore(*held, holders[held], listed), holders, width=4)
+        for flaw in _wanting(audit, "mark"):
+            await mark_deleted(self._logs, folder_of(flaw.name), self._checked)
+        if not self._report.refused:  # else a pack that is bad in part may still be needed
+            needless = [flaw.name for flaw in _wanting(audit, "discard")]
+            self._report.refused |= await remove(self._logs, needless, self._checked)
+
+    async def _restore(
+        self, holder: str, old: Version | None, copies: Sequence[Copy], listed: dict[str, str]
+    ) -> None:
+        data = await self._examiner.collector.read(holder, old)
+        wanted = {copy.digest for copy in copies}
+        segments = [segment for segment in segments_in(data) if segment.digest in wanted]
+        if len(segments) < len(wanted):
+            raise self._changed(holder)
+
+        async def write(segment: Segment) -> None:
+            name = segment_name(segment.header.log, segment.header.number)
+            try:
+                if not await self._logs.put(name, segment.data, listed.get(name)):
+                    blob = await self._logs.get(name)
+                    if not (blob and blob.data == segment.data):
+                        self._report.refused[name] = "another writer came first"
+            except ConfigurationError as error:
+                self._report.refused[name] = str(error)
+
+        await each(write, segments, width=min(len(segments), 16))
+
+    async def _set_aside(self, storage: Storage, name: str, home: str) -> str | None:
+        """Copy an object to where no reader looks. It goes when the life `home` is deleted."""
+        if (blob := await storage.get(name)) is None:
+            return None
+        aside = f"{home}{ASIDE}{sha256(blob.data).hexdigest()[:32]}"
+        await self._logs.put(aside, blob.data)  # a conflict is with the same bytes
+        self._report.set_aside.append(aside)
+        return aside
+
+    # What is derived
+
+    async def _rebuild_sidecar(self, audit: Audit, *, keep: bool) -> None:
+        life, summary = audit.homes[self._key.log()], self._session.summary
+        if audit.main is None:
+            await summary.fetch()
+            await summary.bury(life.number, audit.birth)
+            await self._catalog.forget(self._key.project, [self._key.session])
+            return
+        if keep:  # it may be the only trace of a history that was replaced
+            await self._set_aside(self._context.mutable, self._key.sidecar, life.folder)
+        # Read with no witness, or the old sidecar would have a say in the new one.
+        await summary.rebuild((await Log(self._logs, life.log).read(Depth.HEAD)).tail)
+
+    # Losses
+
+    async def _record(self, audit: Audit, losses: Sequence[Flaw]) -> None:
+        """Accept the losses, and relink each log that has any, new or old."""
+        for folder in sorted(audit.live, key=lambda it: _key_of(it).subpath):  # the main log first
+            chain = audit.live[folder]
+            new = [flaw for flaw in losses if folder_of(flaw.name) == folder]
+            known = chain.head.lost if chain.head else ()
+            if new or known:
+                await self._note(
+                    audit, folder, merge([*known, *(it[-2:] for it in new)]), bool(new)
+                )
+                self._report.accepted += new
+
+    async def _note(self, audit: Audit, folder: str, lost: Sequence[Span], is_new: bool) -> None:
+        key, chain = _key_of(folder), audit.live[folder]
+        view = await self._session.read(key, Depth.HEAD)
+        if view and view.tail.folder == folder:
+            tail = view.tail
+            entries, edits = await relink(self._logs, tail)
+            if not (is_new or edits):
+                return
+            note = Write.note(
+                self._context.host.new_id(),
+                tail,
+                lost=merge([*lost, *(tail.head.lost if tail.head else ())]),
+                edits=tuple(edits),
+                edited=bool(edits or (tail.head and tail.head.edited)),
+                birth=chain.birth or self._context.host.new_id(),
+                time=tail.active or audit.active,
+                source={"repaired": True},  # or an import would find nothing to add
+            )
+            note.batch = freeze(entries)
+            if await self._session.append(key, note):
+                self._report.relinked += len({edit.entry for edit in edits})
+                await self._session.summary.flush()
+                return
+        raise self._changed(folder)
+
+    def _changed(self, name: str) -> UnavailableError:
+        return UnavailableError(f"{self._logs.locate(name)} has just changed. Repair again.")
+
+
+def _wanting(audit: Audit, *remedies: Remedy) -> Iterator[Flaw]:
+    return (flaw for flaw in audit.flaws if flaw.remedy in remedies)
+
+
+def _log_of(folder: str) -> str:
+    return folder_of(folder.removesuffix("/"))
+
+
+def _key_of(folder: str) -> Key:
+    parsed = parse_log(_log_of(folder))
+    assert parsed, "only a log that fsstore named can be live"
+    return parsed[0]
+
+
+def _home(audit: Audit, name: str) -> str:
+    """The life that counts in an object's log: a copy in any other might pass for a new life."""
+    life = audit.homes.get(_log_of(folder_of(name)))
+    return life.folder if life else folder_of(name)

@@ -1,0 +1,110 @@
+import asyncio
+
+import pytest
+
+from fsstore import FsSessionStore
+from tests.cli import fsstore
+from tests.store.helpers import KEY, SIDECAR, fill, segment, turn
+
+
+@pytest.fixture
+def root(tmp_path):
+    async def stock():
+        async with FsSessionStore(tmp_path / "store") as store:
+            await fill(store, 3)
+
+    asyncio.run(stock())
+    return tmp_path / "store"
+
+
+@pytest.fixture
+def answer(monkeypatch):
+    """Sit a person at the terminal, who gives this answer."""
+
+    def answer(agrees):
+        monkeypatch.setattr("fsstore.cli.output.is_interactive", lambda: True)
+        monkeypatch.setattr("typer.confirm", lambda *_, **__: agrees)
+
+    return answer
+
+
+def test_verify_names_the_damage_and_the_way_out(root):
+    assert fsstore("verify", on=root).out.startswith("Checked 1 session (4 objects, ")
+    (root / segment(1)).unlink()
+    ran = fsstore("verify", "sess", on=root)
+    assert (ran.code, ran.out.splitlines()[0]) == (1, f"damaged: {segment(1)} is missing")
+    assert "`fsstore repair session`" in ran.err
+    report = fsstore("verify", "--json", on=root).json
+    assert list(report) == ["ok", "sessions", "objects", "size", "flaws", "versions_denied"]
+    assert report["flaws"] == [
+        {"project": "project", "session": "session", "name": segment(1), "reason": "is missing"}
+        | {"remedy": "accept", "status": "damaged", "first": 1, "last": 1}
+    ]
+
+
+def test_heads_of_a_damaged_store_never_replace_the_saved_ones(root, tmp_path):
+    heads = tmp_path / "heads.json"
+    assert fsstore("verify", "--against", heads, on=root).code == 3
+    assert fsstore("verify", "--save", heads, on=root).code == 0
+    saved = heads.read_bytes()
+    (root / segment(2)).unlink()
+    (root / SIDECAR).unlink()
+    assert fsstore("verify", on=root).code == 0
+    ran = fsstore("verify", "--against", heads, "--save", heads, on=root)
+    assert (ran.code, "has been shortened" in ran.out, heads.read_bytes()) == (1, True, saved)
+
+
+def test_repair_accepts_a_loss_only_once_confirmed(root, answer):
+    (root / segment(1)).unlink()
+    ran = fsstore("repair", "sess", on=root)
+    assert (ran.code, ran.out, "--yes" in ran.err) == (1, f"lost: {segment(1)} is missing\n", True)
+    assert fsstore("repair", "sess", "--yes", "--dry-run", on=root).code == 1
+    answer(False)
+    assert fsstore("repair", "sess", on=root).code == 130
+    assert not (root / segment(3)).exists()
+
+    ran = fsstore("repair", "sess", "--yes", "--json", on=root)
+    assert (ran.code, ran.json["accepted"][0]["name"], ran.json["relinked"]) == (0, segment(1), 1)
+    ran = fsstore("verify", on=root)
+    assert (ran.code, ran.out.splitlines()[0]) == (0, f"accepted: {segment(1)} is missing")
+
+
+def test_rm_deletes_only_once_confirmed(root, answer):
+    ran = fsstore("rm", "sess", on=root)
+    assert (ran.code, "--yes" in ran.err) == (2, True)
+    ran = fsstore("rm", "sess", "--dry-run", on=root)
+    assert ran.out == "Would delete session in project: 3 objects.\n"
+    answer(False)
+    assert fsstore("rm", "sess", on=root).code == 130
+    assert (root / segment(0)).exists()
+
+    answer(True)
+    assert fsstore("rm", "sess", "--purge", "--json", on=root).json == {
+        **{"project": "project", "session": "session", "objects": 3},
+        **{"purged": 0, "versions_left": 0, "retained": []},
+    }
+    assert not (root / segment(0)).exists()
+
+
+@pytest.mark.parametrize("command", ["verify", "repair", "rm"])
+def test_an_unknown_session_is_one_message(root, command):
+    ran = fsstore(command, "nope", on=root)
+    assert (ran.code, ran.out, len(ran.err.splitlines())) == (2, "", 1)
+
+
+@pytest.mark.places("minio")
+async def test_rm_says_that_versions_remain_and_what_a_lock_keeps(locked, host):
+    await host(locked).append(KEY, turn(0))
+    ran = fsstore("rm", "session", "--yes", on=locked)
+    assert (ran.code, "2 old versions remain" in ran.out) == (0, True)
+    ran = fsstore("rm", "session", "--yes", "--purge", on=locked)
+    assert ran.code == 1
+    assert any(line.endswith(f"locked  {locked.url}/{segment(0)}") for line in ran.out.splitlines())
+
+
+def test_doctor_fails_only_on_an_error(root):
+    ran = fsstore("doctor", on=root)
+    assert (ran.code, "  ok       create-if-absent\n" in ran.out) == (0, True)
+    (root / "fsstore.json").write_text("{")
+    ran = fsstore("doctor", "--json", on=root)
+    assert (ran.code, ran.json["ok"], ran.json["checks"][-1]["name"]) == (1, False, "lifecycle")
