@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from fsstore.backends.base import Backend, Blob, Stat
 from fsstore.errors import ConfigurationError, UnavailableError
-from fsstore.runtime import Host
+from fsstore.runtime import TRUST, Host
 
 logger = logging.getLogger("fsstore")
 T = TypeVar("T")
@@ -124,6 +124,8 @@ class Storage:
         while True:
             try:
                 async with self._slots:
+                    if self.host.since(started) > TRUST:  # frozen while it waited for a slot
+                        raise UnavailableError("A request was held up for over an hour. Try again.")
                     self.counters.requests += 1
                     result = await attempt()
             except UnavailableError as error:

@@ -27,9 +27,10 @@ async def mark_deleted(storage: Storage, folder: str, checked: Moment) -> None:
 async def remove(storage: Storage, names: Sequence[str], checked: Moment) -> dict[str, str]:
     """Remove objects that were found needless at `checked`. Returns what storage refused."""
     refused: dict[str, str] = {}
-    for start in range(0, len(names), 1000):
+    size = storage.backend.delete_limit  # one request at a time, since a freeze may follow any
+    for start in range(0, len(names), size):
         _refuse_if_stale(storage, checked)
-        refused |= await storage.delete(names[start : start + 1000])
+        refused |= await storage.delete(names[start : start + size])
     return refused
 
 

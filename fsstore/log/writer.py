@@ -218,6 +218,7 @@ class Log:
                 self.storage.prove_conditions(sent.name, sent.segment.data),
                 pack_if_due(self.storage, tail, tail.next - 1 if write.packs else 0),
             )
+            await self.withdraw_if_stray(write)  # the proof is a create too
 
     async def has_landed(self, tail: Tail, write: Write) -> bool:
         """Whether an earlier try, whose outcome was a conflict or unknown, is in the log."""

@@ -91,6 +91,10 @@ class Catalog:
         await each(mend, sorted((stats.keys() | folders) - rows.keys()) + lagging, width=16)
         return _in_order({s: found for s, found in sidecars.items() if not found.empty}, stats)
 
+    async def is_indexed(self, key: Key) -> bool:
+        """The index can outlast all else of a session that has expired."""
+        return key.session in (await self._read_index(key.project)).rows
+
     async def forget(self, project: str, sessions: Collection[str]) -> None:
         """Take sessions out of the index, once their sidecars are tombstones or gone.
 

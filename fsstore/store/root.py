@@ -37,7 +37,8 @@ class Root:
 
     async def delete(self, key: Key) -> None:
         with self.session(key) as session:
-            if await hide(session, key) and not key.subpath:
+            traced = await hide(session, key)
+            if not key.subpath and (traced or await self.catalog.is_indexed(key)):
                 await self.catalog.forget(key.project, [key.session])
             refused = await sweep(session)
             if not key.subpath:
