@@ -65,6 +65,11 @@ def check_format(version: object) -> None:
         )
 
 
+def is_time(seconds: float) -> bool:
+    """Whether a header's time is one that a date can be made of."""
+    return -(2**35) < seconds < 2**37
+
+
 def compress(data: bytes, level: int = 3) -> bytes:
     return zstd.compress(data, level)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from fsstore.formats.jsonl import MAX_BATCH_BYTES, Dialect, Entry, parse
 from fsstore.formats.names import SEGMENT, Piece
 from fsstore.formats.order import Edit
-from fsstore.formats.seal import CorruptError, expand, seal, unseal
+from fsstore.formats.seal import CorruptError, expand, is_time, seal, unseal
 
 MAX_PACK_BYTES = MAX_BATCH_BYTES + 64 * 2**20
 
@@ -130,4 +130,7 @@ def _header(fields: dict[str, Any]) -> Header:
             header.compacted = int(fields.get("compacted", 0))
     except (KeyError, TypeError, ValueError):
         raise CorruptError("has a malformed header") from None
+    # The birth becomes part of other logs' names.
+    if not (header.birth.isalnum() and is_time(header.time) and is_time(header.dated or 0)):
+        raise CorruptError("has a malformed header")
     return header

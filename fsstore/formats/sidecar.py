@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_type_hints
 
 from fsstore.formats.jsonl import Entry, freeze, parse
-from fsstore.formats.seal import CorruptError, compress, expand, seal, unseal
+from fsstore.formats.seal import CorruptError, compress, expand, is_time, seal, unseal
 
 MAX_INDEX_BYTES = 2**30
+MAX_INDEX_RATIO = 1000  # each row holds a digest, so no real index comes near
 TITLE_LENGTH = 200
 
 
@@ -39,6 +40,12 @@ class Sidecar(NamedTuple):
         return self.empty, self.stale, self.label, self.data
 
 
+_TYPES = [
+    {float: float | int, dict[str, str]: dict, dict[str, Any] | None: dict | None}.get(hint, hint)
+    for hint in get_type_hints(Sidecar).values()
+]
+
+
 class Row(NamedTuple):
     """A sidecar as it was at one version."""
 
@@ -67,14 +74,14 @@ def encode_index(name: str, rows: Mapping[str, Row], nonce: str) -> bytes:
 
 
 def decode_index(name: str, data: bytes) -> dict[str, Row]:
-    data = expand(data, MAX_INDEX_BYTES)
+    data = expand(data, min(MAX_INDEX_BYTES, 2**20 + MAX_INDEX_RATIO * len(data)))
     fields, end = unseal("index", data)
     if fields.get("name") != name or end != len(data):
         raise CorruptError("belongs somewhere else")
     try:
         rows = parse(data.split(b"\n")[1:-1], fields["json"])
         return {row["session"]: Row(row["version"], _sidecar(row)) for row in rows}
-    except (KeyError, TypeError, ValueError):
+    except (KeyError, TypeError, ValueError, RecursionError):
         raise CorruptError("holds a malformed row") from None
 
 
@@ -107,6 +114,13 @@ def _prompt(entry: Entry) -> str:
 
 def _sidecar(fields: Mapping[str, Any]) -> Sidecar:
     try:
-        return Sidecar._make(map(fields.__getitem__, Sidecar._fields))
+        sidecar = Sidecar._make(map(fields.__getitem__, Sidecar._fields))
     except KeyError:
         raise CorruptError("lacks a field") from None
+    if not (
+        all(map(isinstance, sidecar, _TYPES))
+        and {str}.issuperset(map(type, sidecar.label.values()))
+        and all(map(is_time, (sidecar.time, sidecar.dated, sidecar.saved)))
+    ):
+        raise CorruptError("has a malformed field")
+    return sidecar
