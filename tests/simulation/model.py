@@ -1,0 +1,243 @@
+"""What the promises allow a call to return, given only when each call began and ended.
+
+Calls overlap, fail and are frozen, so the model speaks of what *must* and what *may* have
+happened. It knows nothing of segments, lives or markers.
+"""
+
+import itertools
+import math
+import re
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from fsstore.formats.names import Key
+from fsstore.runtime import HOUR, MINUTE
+from tests.simulation.storage import LINGER
+
+TAG = re.compile(r"<batch \d+>")
+
+EARLY = 10 * MINUTE
+"""A session may expire so much early: clocks differ, and subagents count every five minutes."""
+LATE = 2 * HOUR
+"""A writer that found a session alive may act on that for an hour."""
+
+
+class BrokenPromiseError(AssertionError):
+    def __init__(self, promise, *details):
+        super().__init__(f"{promise}: {' '.join(map(str, details))}")
+        self.promise = promise
+
+
+def require(condition, promise, *details):
+    if not condition:
+        raise BrokenPromiseError(promise, *details)
+
+
+@dataclass(eq=False)
+class Call:
+    process: object
+    key: Key
+    number: int
+    start: float
+    end: float = math.inf
+    """It can have no effect after this."""
+    acknowledged: bool = False
+
+
+@dataclass(eq=False, repr=False)
+class Batch:
+    tag: str
+    key: Key
+    entries: list
+    calls: list[Call] = field(default_factory=list)
+    """The append, with the SDK's retries of it, and then each redelivery."""
+    due: float = math.inf
+    """From when loads must have it."""
+    failed: bool = False
+    """It has been backlog."""
+    lingered: bool = False
+    """A create that held it landed after its sender had given up."""
+
+    def __repr__(self):
+        return self.tag
+
+    @property
+    def start(self):
+        return self.calls[0].start
+
+    @property
+    def end(self):
+        return max(call.end for call in self.calls)
+
+
+class Model:
+    def __init__(self, clock, ttl=math.inf, idle=math.inf):
+        """Sessions must end once idle for `ttl` seconds, and may once idle for `idle`."""
+        self.batches = {}
+        self.deletes = []
+        self._clock = clock
+        self._ttl, self._idle = ttl, min(ttl, idle)
+        self._calls = []
+        self._loads = {}
+
+    # What happened
+
+    def new_batch(self, key, shape):
+        """`shape` has a letter for each entry: a message, a title, or one that is always alike."""
+        tag = f"<batch {len(self.batches)}>"
+        time = datetime.fromtimestamp(self._clock.wall(), UTC).isoformat()
+        kinds = {
+            "m": lambda line: {
+                "type": "user",
+                "uuid": f"{tag} {line}",
+                "timestamp": time,
+                "message": {"content": f"said {tag}"},
+            },
+            "t": lambda line: {"type": "custom-title", "customTitle": tag},
+            "=": lambda line: {"type": "mode", "mode": "normal"},
+        }
+        self.batches[tag] = Batch(tag, key, [kinds[c](line) for line, c in enumerate(shape)])
+        return self.batches[tag]
+
+    def begin(self, process, key):
+        self._calls.append(call := Call(process, key, len(self._calls), self._clock.now))
+        return call
+
+    def acknowledge(self, call):
+        call.end, call.acknowledged = self._clock.now, True
+
+    def give_up(self, call):
+        call.end = min(call.end, self._clock.now + LINGER)
+
+    def killed(self, process):
+        for call in self.calls_of(process):
+            self.give_up(call)
+
+    def drained(self, later):
+        """A call has succeeded, so its process's earlier appends to its key are not queued."""
+        for batch in self.batches.values():
+            for call in batch.calls:
+                earlier = call.process is later.process and call.number <= later.number
+                if earlier and later.key in (None, call.key):
+                    batch.due = min(batch.due, self._clock.now)
+                    self.give_up(call)
+
+    # What follows from it
+
+    def calls_of(self, process):
+        return [call for call in self._calls if call.process is process]
+
+    def of(self, key):
+        return [batch for batch in self.batches.values() if batch.key == key and batch.calls]
+
+    def may_be_gone(self, batch, by):
+        """Whether a delete or expiry may have taken this batch before that time."""
+        # Backlog goes with the session that its writer knew, even one that had ended already.
+        since = batch.start if batch.calls[0].acknowledged else -math.inf
+        return self._may_end(batch.key, since, by)
+
+    def must_be_gone(self, batch, start, end):
+        """Whether a delete or expiry took this batch before `start`, with no way back by `end`."""
+        calls = [call for call in batch.calls if call.start <= end]
+        for delete in self._deletes_of(batch.key):
+            if delete.acknowledged and delete.end <= start:
+                in_line = not batch.lingered and calls
+                if all(
+                    call.end < delete.start
+                    or (in_line and call.process is delete.process and call.number < delete.number)
+                    for call in calls
+                ):
+                    return True
+        active = max((call.end for call in calls), default=math.inf)
+        for call in self._appends_to(batch.key.main):
+            if call.start < active + self._ttl + LATE:
+                active = max(active, call.end)
+        return active + self._ttl + LATE < start
+
+    def must_have(self, key, start, end):
+        return [b for b in self.of(key) if b.due < start and not self.may_be_gone(b, end)]
+
+    def _deletes_of(self, key):
+        return [delete for delete in self.deletes if delete.key in (key, key.main)]
+
+    def _appends_to(self, session):
+        batches = (batch for batch in self.batches.values() if batch.key.main == session)
+        return sorted((c for batch in batches for c in batch.calls), key=lambda call: call.number)
+
+    def _may_end(self, key, since, by):
+        if any(delete.start <= by and delete.end >= since for delete in self._deletes_of(key)):
+            return True
+        if self._idle == math.inf:
+            return False
+        safe = max(since, 0) + self._idle - EARLY
+        for batch in self.batches.values():
+            if batch.key.main == key.main and batch.calls:
+                first = batch.calls[0]
+                if first.acknowledged and first.end < safe:
+                    safe = max(safe, first.start + self._idle - EARLY)
+        return safe <= by
+
+    # The checks
+
+    def check_load(self, key, start, entries):
+        now = self._clock.now
+        loaded = self._split(key, entries or [])
+        require(len(set(loaded)) == len(loaded), "no repeats", key, loaded)
+        for batch in loaded:
+            require(not self.must_be_gone(batch, start, now), "deleted or expired is gone", batch)
+
+        # What is missing must have gone before any of what is here arrived.
+        begun = min([now, *(batch.end for batch in loaded)])
+        for batch in self.of(key):
+            if batch not in loaded and not self.may_be_gone(batch, begun):
+                require(batch.due >= start, "acknowledged means stored", batch, "not in", loaded)
+                overtakers = [later for later in loaded if _called_before(batch, later)]
+                require(not overtakers, "no holes", batch, "not in", loaded)
+
+        # A batch that was sent again after a delete has a new place in a new transcript.
+        fixed = [b for b in loaded if not self._may_end(key, b.start, min(b.end, now))]
+        once = [batch for batch in loaded if batch in fixed or len(batch.calls) == 1]
+        for first, second in itertools.combinations(once, 2):
+            require(not _called_before(second, first), "call order", second, "in", loaded)
+            # Backlog is put where it would have stood, in front of other hosts' later turns.
+            if not first.failed and second in fixed:
+                require(second.calls[0].end >= first.start, "time order", second, "in", loaded)
+        for earlier in self._loads.setdefault(key, []):
+            common = [batch for batch in earlier if batch in fixed]
+            require(common == [b for b in fixed if b in common], "one order", earlier, loaded)
+        self._loads[key].append(fixed)
+        for batch in loaded:
+            batch.due = min(batch.due, now)
+
+    def check_listed(self, keys, listed, start, *, complete):
+        now = self._clock.now
+        require(len(set(listed)) == len(listed) and set(listed) <= set(keys), "listed once", listed)
+        for key in keys:
+            if key in listed:
+                alive = not all(self.must_be_gone(batch, start, now) for batch in self.of(key))
+                require(alive, "deleted or expired is unlisted", key)
+            elif complete:
+                require(not self.must_have(key, start, now), "stored is listed", key)
+
+    def check_shown(self, text, start, where):
+        for tag in TAG.findall(text):
+            gone = self.must_be_gone(self.batches[tag], start, self._clock.now)
+            require(not gone, "deleted or expired is gone", tag, "from", where)
+
+    def _split(self, key, entries):
+        loaded, position = [], 0
+        while position < len(entries):
+            first = entries[position]
+            tag = TAG.match(first.get("uuid") or first.get("customTitle") or "")
+            batch = tag and self.batches[tag[0]]
+            found = batch and entries[position : position + len(batch.entries)]
+            whole = batch and (batch.key, batch.entries) == (key, found)
+            require(whole, "whole batches", "after", loaded, "comes", entries[position:][:4])
+            loaded.append(batch)
+            position += len(found)
+        return loaded
+
+
+def _called_before(first, second):
+    a, b = first.calls[0], second.calls[0]
+    return a.process is b.process and a.number < b.number

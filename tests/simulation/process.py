@@ -1,0 +1,217 @@
+"""One process: a real engine, called as the SDKs call it, with each outcome put to the model."""
+
+import asyncio
+from collections import Counter
+from contextlib import contextmanager
+from functools import partial
+from random import Random
+
+from fsstore.backends.storage import Counters
+from fsstore.errors import DamagedLogError, UnavailableError
+from fsstore.formats.jsonl import freeze
+from fsstore.log.writer import CARRY_SECONDS
+from fsstore.runtime import TRUST, Host
+from fsstore.store.engine import Engine
+from tests.simulation.loop import Loop
+from tests.simulation.model import require
+from tests.simulation.storage import LINGER, Link
+
+STALL_SECONDS = 15
+SDK_PAUSES = 0.2, 0.8
+
+
+class Process:
+    def __init__(self, world, name):
+        self.name = name
+        self.dead = self.janitor = False
+        self.unsent = []  # requests that a freeze caught on their way out
+        self.calls = {}
+        self.loop = Loop(world.clock)
+        self.link = Link(world, self)
+        self.counters = Counters()
+        skew = world.random.uniform(-world.skew, world.skew)
+        random = Random(world.random.getrandbits(64))
+        host = Host(lambda: world.clock.wall() + skew, self.loop.time, random)
+        self.engine = Engine(self._connect, None, host, self.counters)
+        self.world, self._model = world, world.model
+        self._appending = Counter()
+        self._latest = {}
+
+    def __str__(self):
+        return self.name
+
+    @property
+    def frozen(self):
+        return self.loop.frozen_at is not None
+
+    def is_replaying(self, key):
+        """Whether a new batch would be taken for the next chunk of a re-import."""
+        now = self.world.clock.now
+        repeats = (call for batch in self._model.of(key) for call in batch.calls[1:])
+        return any(call.process is self and call.end + CARRY_SECONDS > now for call in repeats)
+
+    def may_write(self, session):
+        """Whether it may yet write to a session on the strength of what it has read."""
+        now = self.world.clock.now
+        if self.link.last_sent + TRUST + LINGER < now:
+            return False
+        calls = self._model.calls_of(self)
+        return self.janitor or any(c.key and c.key.main == session and c.end > now for c in calls)
+
+    # What befalls it
+
+    def strike(self, after):
+        """Kill or freeze the process once it has run so many more callbacks."""
+        self.loop.fuse = [after, partial(self.world.random.choice(self.world.strikes), self)]
+
+    def freeze(self):
+        self.world.note(self, "frozen")
+        self.loop.freeze()
+
+    def thaw(self, *, wall_only=False):
+        if self.frozen and not self.dead:
+            self.world.note(self, "thawed by the wall clock" if wall_only else "thawed")
+            self.loop.thaw(wall_only=wall_only)
+            while self.unsent:
+                self.unsent.pop()()
+
+    def kill(self):
+        self.world.note(self, "killed")
+        self.dead = True
+        self.loop.freeze()
+        self._model.killed(self)
+
+    # What it is asked to do
+
+    def start(self, job):
+        """Run one of the calls below. Storage may be unavailable; nothing else may go wrong."""
+
+        def finished(task):
+            del self.calls[task]
+            error = None if task.cancelled() else task.exception()
+            if error and not isinstance(error, UnavailableError):
+                self.world.clock.fail(error)
+
+        task = self.loop.create_task(job)
+        self.calls[task] = None
+        task.add_done_callback(finished)
+        return task
+
+    async def do(self, job):
+        """`start`, for a caller outside the process who waits for the result."""
+        done = self.world.clock.outside.create_future()
+        task = self.start(job)
+        task.add_done_callback(lambda _: done.done() or done.set_result(None))
+        await done
+        return task.result()
+
+    async def append(self, batch, *, retries=0, cancel_after=None):
+        key = batch.key
+        if not batch.calls and self.is_replaying(key):
+            return  # no store can tell the two apart, so the model has no answer either
+        batch.calls.append(call := self._model.begin(self, key))
+        alone, self._latest[key] = not self._appending[key], call
+        self._appending[key] += 1
+        try:
+            for pause in (*SDK_PAUSES[:retries], None):
+                try:
+                    with self._calling("append", key, batch):
+                        async with asyncio.timeout(cancel_after):
+                            await self.engine.append(key, freeze(batch.entries))
+                    break
+                except TimeoutError:
+                    require(cancel_after, "only our own errors", "TimeoutError")
+                    self.world.note(self, "cancelled")
+                    return
+                except UnavailableError:
+                    batch.failed = True
+                    if pause:
+                        await asyncio.sleep(pause)
+                    # An SDK retries a batch before it sends the key anything else.
+                    if not (pause and alone and self._latest[key] is call):
+                        raise
+                    self.world.note(self, "retried")
+        finally:
+            self._appending[key] -= 1
+        self._model.acknowledge(call)
+        self._model.drained(call)
+        self.world.seen["acknowledged"] += 1
+
+    async def load(self, key):
+        with self._calling("load", key) as start:
+            try:
+                entries = await self.engine.load(key)
+            except DamagedLogError as error:
+                require(key.main in self.world.damaged, "loud only when damaged", error)
+                self.world.note(self, "loud")
+                return None
+        self.world.seen["loads"] += 1
+        self._model.check_load(key, start, entries)
+        return entries
+
+    async def list_subkeys(self, session):
+        with self._calling("list_subkeys", session) as start:
+            found = [session._replace(subpath=s) for s in await self.engine.list_subkeys(session)]
+        subagents = [key for key in self.world.keys if key.subpath and key.main == session]
+        self._model.check_listed(subagents, found, start, complete=True)
+        return found
+
+    async def resume(self, session):
+        if await self.load(session):
+            for key in await self.list_subkeys(session):
+                await self.load(key)
+
+    async def list_sessions(self, *, folded=True):
+        world = self.world
+        with self._calling("list_sessions") as start:
+            rows = await self.engine.list_sessions(world.project, folded=folded)
+        listed = [key for row in rows for key in world.sessions if key.session == row.session]
+        self._model.check_listed(world.sessions, listed, start, complete=world.calm)
+        self._model.check_shown(str(rows), start, "a listing")
+        return {row.session: row.sidecar.data for row in rows}
+
+    async def delete(self, key):
+        self._model.deletes.append(call := self._model.begin(self, key))
+        for other in self._latest:  # nor does an SDK retry across a delete of its own
+            if key in (other, other.main):
+                self._latest[other] = call
+        try:
+            with self._calling("delete", key):
+                await self.engine.delete(key)
+        finally:
+            self._model.give_up(call)
+        self._model.acknowledge(call)
+        self.world.check_erased(call)
+
+    async def flush(self):
+        call = self._model.begin(self, None)
+        with self._calling("flush"):
+            await self.engine.flush()
+        self._model.drained(call)
+
+    async def operate(self, job):
+        """Run an archive operation."""
+        self.janitor = True
+        self.world.log(self, "calls", job.__name__)
+        await self.engine.run(job)
+        self.world.log(self, "returns from", job.__name__)
+
+    @contextmanager
+    def _calling(self, name, key=None, *details):
+        details = (name, "/".join(filter(None, key[1:3])) if key else "", *details)
+        self.world.log(self, "calls", *details)
+        start = self.world.clock.now
+        try:
+            yield start
+        except UnavailableError:
+            self._leave("fails", start, details)
+            raise
+        self._leave("returns from", start, details)
+
+    def _leave(self, how, start, details):
+        self.world.log(self, how, *details)
+        stall = self.world.clock.now - max(start, self.link.last_reply, self.loop.thawed_at)
+        require(stall <= STALL_SECONDS, "no stalls", *details, f"waited {stall:.0f} s in silence")
+
+    async def _connect(self):
+        return self.link

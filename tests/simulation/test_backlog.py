@@ -1,0 +1,136 @@
+"""Interleavings of outages, retries and deletes that once broke a promise."""
+
+from asyncio import sleep
+
+import pytest
+
+from fsstore.errors import ConfigurationError, UnavailableError
+from fsstore.formats.names import Key
+from fsstore.runtime import HOUR
+from tests.simulation.scripted import MAIN, append, loaded, send, simulated
+
+
+async def held_back(process, key=MAIN):
+    process.link.outage = "refuses"
+    tag = send(process, key)
+    await sleep(10)
+    return tag
+
+
+@simulated()
+async def test_a_second_outage_does_not_place_its_backlog_where_the_first_did(world):
+    writer, other = world.spawn(), world.spawn()
+    expected = [await append(writer)]
+    for _ in range(2):
+        expected += [await held_back(writer), await append(other)]
+        writer.link.outage = None
+        await sleep(20)
+    assert await loaded(world) == expected
+
+
+@simulated()
+async def test_backlog_stays_behind_a_cancelled_append_that_lands_after_another_hosts(world):
+    writer, other = world.spawn(), world.spawn()
+    first = await append(writer)
+    writer.link.outage = "refuses"
+    cancelled, queued = send(writer, cancel_after=0.1), await held_back(writer)
+    others = await append(other)
+    writer.link.outage = None
+    await sleep(20)
+    assert await loaded(world) == [first, others, cancelled, queued]
+
+
+@simulated()
+async def test_a_slow_load_does_not_put_backlog_in_front_of_its_own_writer(world):
+    writer = world.spawn()
+    expected = [await append(writer)]
+    slow = writer.link.trap("get", "0000000000.jsonl")
+    writer.start(writer.load(MAIN))
+    await slow.sprung
+    expected.append(await append(writer))
+    slow.release()
+    await sleep(5)
+    expected.append(await held_back(writer))
+    writer.link.outage = None
+    await sleep(20)
+    assert await loaded(world) == expected
+
+
+@simulated()
+async def test_a_session_that_was_evicted_in_use_does_not_come_back_stale(world, monkeypatch):
+    monkeypatch.setattr("fsstore.store.root.CACHE_BYTES", 0)
+    writer = world.spawn()
+    expected = [await append(writer)]
+    slow = writer.link.trap("get", "0000000000.jsonl")
+    writer.start(writer.load(MAIN))
+    await slow.sprung
+    await writer.do(writer.load(Key("p", "another")))
+    expected.append(await append(writer))
+    slow.release()
+    await sleep(5)
+    expected.append(await held_back(writer))
+    writer.link.outage = None
+    await sleep(20)
+    assert await loaded(world) == expected
+
+
+@simulated()
+async def test_a_delete_that_fails_leaves_no_hole(world):
+    writer = world.spawn()
+    expected = [await append(writer), await held_back(writer), await held_back(writer)]
+    with pytest.raises(UnavailableError):
+        await writer.do(writer.delete(MAIN))
+    writer.link.outage = None
+    expected.append(await append(writer))
+    assert await loaded(world) == expected
+
+
+@simulated()
+async def test_a_delete_discards_the_batches_that_storage_refuses(world, monkeypatch):
+    writer = world.spawn()
+    put = writer.link.put
+
+    async def refuse_content(name, data, expect):
+        if b"<batch 0>" in data:
+            raise ConfigurationError("too large")
+        return await put(name, data, expect)
+
+    monkeypatch.setattr(writer.link, "put", refuse_content)
+
+    async def refused():
+        with pytest.raises(ConfigurationError):
+            await writer.append(world.model.new_batch(MAIN, "t"))
+
+    await writer.do(refused())
+    await writer.do(writer.delete(MAIN))
+    after = await append(writer)
+    assert (await loaded(world), writer.counters.queued_batches) == ([after], 0)
+
+
+@simulated()
+async def test_a_retry_is_recognised_across_a_freeze(world):
+    writer = world.spawn()
+    first = await append(writer)
+    late = writer.link.trap("put", "0000000001.jsonl")
+    retried = send(writer, retries=1)
+    await late.sprung
+    while not writer.counters.queued_batches:
+        await sleep(0.001)
+    late.release()
+    while writer.counters.queued_batches:
+        await sleep(0.001)
+    assert not world.seen["retried"]
+    writer.freeze()
+    await sleep(HOUR / 2)
+    writer.thaw()
+    await sleep(5)
+    assert (await loaded(world), world.seen["retried"]) == ([first, retried], 1)
+
+
+@simulated(sessions=3)
+async def test_loads_do_not_take_turns_to_find_that_storage_is_dead(world):
+    reader = world.spawn()
+    reader.link.outage = "hangs"
+    loads = [reader.start(reader.load(key)) for key in world.sessions]
+    await sleep(15)
+    assert [type(load.exception()) for load in loads] == [UnavailableError] * 3

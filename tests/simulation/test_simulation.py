@@ -1,0 +1,97 @@
+"""The quick set of seeds, and the evidence that the simulation can be trusted."""
+
+import os
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from fsstore.log.writer import Log
+from tests.simulation.model import BrokenPromiseError
+from tests.simulation.scenario import Scenario
+from tests.simulation.storage import Bucket
+
+QUICK = range(250)
+
+FAULTS = [
+    *("refused", "reply lost", "gave up", "timed out", "signature expired"),
+    *("killed", "frozen", "thawed", "thawed by the wall clock", "landed long after it was sent"),
+    *("retried", "cancelled", "redeliveries", "damaged"),
+]
+MECHANISMS = [
+    *("small packs", "merged packs", "full packs", "renewed packs", "compacted packs"),
+    *("later pages", "sidecars", "indexes", "edits", "deletes", "loud"),
+    *("swept", "sessions ended for being idle", "sessions pruned", "markers pruned"),
+    "sessions compacted",
+]
+
+
+def test_the_promises_hold_through_every_fault_and_every_mechanism():
+    seen = Counter()
+    for seed in QUICK:
+        try:
+            seen += Scenario(seed).run().seen
+        except Exception as error:
+            error.add_note(f"To watch it: python -m tests.simulation {seed}")
+            raise
+    assert [event for event in FAULTS + MECHANISMS if seen[event] < 3] == []
+
+
+def test_a_seed_replays_exactly_in_any_process():
+    seeds = range(8)
+    program = (
+        "from tests.simulation.scenario import Scenario\n"
+        f"for seed in reversed({seeds}): print(Scenario(seed).run().story())"
+    )
+    stories = [Scenario(seed).run().story() + "\n" for seed in seeds]
+    assert len(set(stories)) == len(seeds)
+    for hash_seed in "1", "2":
+        replayed = subprocess.check_output(
+            [sys.executable, "-c", program],
+            env={**os.environ, "PYTHONHASHSEED": hash_seed},
+            cwd=Path(__file__).parents[2],
+            text=True,
+        )
+        assert replayed.splitlines() == "".join(reversed(stories)).splitlines()
+
+
+async def never(*_):
+    return False
+
+
+async def always(*_):
+    return True
+
+
+def admits_any_create(bucket, name, expect, admits=Bucket.admits):
+    return (expect is None and name.startswith("sessions/")) or admits(bucket, name, expect)
+
+
+@pytest.mark.parametrize(
+    ("safeguard", "promises"),
+    [
+        pytest.param((Log, "has_landed", never), {"no repeats"}, id="write id"),
+        pytest.param((Log, "is_alive", always), {"acknowledged means stored"}, id="marker"),
+        pytest.param(
+            (Bucket, "admits", admits_any_create),
+            {"acknowledged means stored", "loud only when damaged"},
+            id="create condition",
+        ),
+    ],
+)
+def test_taking_out_a_safeguard_is_caught(monkeypatch, safeguard, promises):
+    monkeypatch.setattr(*safeguard)
+    for seed in QUICK:
+        scenario = Scenario(seed)
+        # Or the store's own test of the server would refuse it first.
+        for host in scenario.hosts:
+            scenario.world.trusted = host.link.trusted = True
+        try:
+            scenario.run()
+        except BrokenPromiseError as error:
+            if error.promise in promises:
+                print(f"caught at seed {seed}: {error.promise}")
+                return
+    pytest.fail("every seed passed")

@@ -1,0 +1,149 @@
+"""A bucket, the processes that share it, and the checks that look at the stored bytes."""
+
+import math
+from collections import Counter
+from random import Random
+
+from fsstore.formats import names
+from fsstore.formats.names import Key
+from fsstore.formats.seal import expand
+from fsstore.formats.settings import Settings, encode_settings
+from fsstore.runtime import DAY
+from tests.simulation.loop import EPOCH, Clock
+from tests.simulation.model import TAG, Model, require
+from tests.simulation.process import Process
+from tests.simulation.storage import Bucket, Weather
+
+MAX_REQUESTS = 20_000
+
+
+class World:
+    """As made, nothing in it fails."""
+
+    project = "p"
+
+    def __init__(self, seed=0, *, sessions=1, subagents=2, ttl_days=None, idle=math.inf, **bucket):
+        self.random = Random(seed)
+        self.clock = Clock()
+        self.bucket = Bucket(self.clock, **bucket)
+        self.settings = Settings(ttl_days)
+        self.model = Model(self.clock, ttl_days * DAY if ttl_days else math.inf, idle)
+        self.sessions = [Key(self.project, f"s{number}") for number in range(sessions)]
+        subpaths = ["", "a", "b"][: subagents + 1]
+        self.keys = [key._replace(subpath=path) for key in self.sessions for path in subpaths]
+        self.weather = Weather()
+        self.calm = True  # no call has failed, so no summary may lag
+        self.strikes = [Process.kill, Process.freeze]
+        self.skew = 0.0
+        self.trusted = True
+        self.delete_limit = 1000
+        self.late_creates = False
+        self.landing_late = False
+        self.damaged = set()
+        self.processes = []
+        self.trace = []
+        self.seen = Counter()
+        self._logged = set()  # the tags that have reached a log
+        self._tags = {}  # for each object, those that it holds and when it was written
+        if ttl_days:
+            self.bucket.put(names.SETTINGS, encode_settings(self.settings), None)
+        self.bucket.on_put = self._inspect
+
+    def spawn(self):
+        self.processes.append(process := Process(self, f"P{len(self.processes)}"))
+        return process
+
+    def log(self, *words):
+        self.trace.append((self.clock.now, *words))
+
+    def note(self, who, event):
+        self.log(who, event)
+        self.seen[event] += 1
+
+    def story(self):
+        return "\n".join(
+            f"{int(time // DAY):3}d {time % DAY:9.3f} {' '.join(map(str, words))}"
+            for time, *words in self.trace
+        )
+
+    def count_request(self):
+        self.seen["requests"] += 1
+        require(self.seen["requests"] < MAX_REQUESTS, "every call ends", "too many requests")
+
+    def note_stray(self, name):
+        self.note(name, "landed long after it was sent")
+        self.damaged |= {key for key in self.sessions if name.startswith(key.folder)}
+
+    def removable(self):
+        """The objects that the bucket's rule would take by now."""
+        horizon = self.clock.wall() - (self.settings.rule_days or math.inf) * DAY
+        objects = self.bucket.objects
+        return [n for n in objects if n != names.SETTINGS and objects[n].modified < horizon]
+
+    def must_keep(self, name, remover=None):
+        """The one race that janitors are spared: taking a log's last trace under a writer.
+
+        That writer would number the log's next life from it, and another from nothing.
+        """
+        session = next((k for k in self.sessions if name.startswith((k.folder, k.sidecar))), None)
+        if session is None:
+            return False
+        folder = name.rpartition("/")[0]
+        later = (n for n in self.bucket.objects if n != name and n > folder)
+        if name != session.sidecar and any(n.startswith(folder[:-6]) for n in later):
+            return False
+        writers = (process for process in self.processes if process is not remover)
+        return any(process.may_write(session) for process in writers)
+
+    def holding(self):
+        """Each stored object that holds content, with its tags and the time it was written."""
+        return [(n, *self._tags[n]) for n in self.bucket.objects if self._tags.get(n, [()])[0]]
+
+    def check_erased(self, delete):
+        """An acknowledged delete leaves nothing, but for what a racing writer has put since."""
+        self.seen["deletes"] += 1
+        for name, tags, written in self.holding():
+            if written < delete.start or name.startswith(names.SUMMARIES):
+                for batch in map(self.model.batches.get, tags):
+                    covered = delete.key in (batch.key, batch.key.main)
+                    left = covered and batch.calls[0].acknowledged and batch.end < delete.start
+                    require(not left, "deleted is erased", batch, "is in", name)
+
+    def _inspect(self, name, data):
+        text = (expand(data, 2**20) if name.endswith(".zst") else data).decode()
+        tags = sorted(set(TAG.findall(text)))
+        self._tags[name] = tags, self.clock.now
+        try:
+            if name.startswith(names.SUMMARIES):
+                self._inspect_summary(name, tags)
+            elif piece := names.parse_piece(name, 0, "", EPOCH):
+                self._inspect_piece(piece, tags, text)
+        except AssertionError as error:
+            self.clock.fail(error)
+
+    def _inspect_summary(self, name, tags):
+        self.seen["indexes" if name.endswith(names.INDEX) else "sidecars"] += 1
+        require(self._logged.issuperset(tags), "summaries are never ahead", tags, "in", name)
+        for delete in self.model.deletes:
+            for batch in map(self.model.batches.get, tags):
+                covered = delete.acknowledged and delete.key == batch.key
+                back = covered and batch.calls[0].acknowledged and batch.end < delete.start
+                require(not back, "deleted is erased", batch, "is back in", name)
+
+    def _inspect_piece(self, piece, tags, text):
+        self._logged.update(tags)
+        if piece.rank == names.SEGMENT:
+            for tag in tags:
+                self.model.batches[tag].lingered |= self.landing_late
+            self.seen["edits"] += '"edits"' in text
+            self.seen["sessions ended for being idle"] += '"end"' in text
+        else:
+            self.seen[f"{_PACKS.get(piece.rank, 'merged')} packs"] += 1
+
+
+_PACKS = {
+    names.COMPACTED: "compacted",
+    names.RENEWED: "renewed",
+    names.FULL: "full",
+    names.SMALLEST: "small",
+}
