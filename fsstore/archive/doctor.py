@@ -35,7 +35,7 @@ class Check(NamedTuple):
 async def doctor(store: FsSessionStore) -> list[Check]:
     """Try each request that a store makes, on small objects that are removed again.
 
-    Where they could not be removed, it writes none, and tries what it can on a stored object.
+    Under a lock it writes none, and tries what it can on an object that is there already.
     A failure is reported, not raised.
     """
     try:
@@ -81,8 +81,8 @@ class _Trial:
         protection = await self._protection(stored)
         # On a locked bucket even this would leave a delete marker.
         deletes = not protection.locks and await self._try("delete", self._delete(), "warning")
-        if deletes or not (protection.locks or stored):
-            await self._with_probe()
+        if not protection.locks and (deletes or self._mutable or not stored):
+            await self._with_probe(stays=not deletes)
         else:
             await self._without_probe(stored)
         if deletes:
@@ -130,24 +130,31 @@ class _Trial:
                     return any(await history.lock(version))
         return False
 
-    async def _with_probe(self) -> None:
+    async def _with_probe(self, *, stays: bool) -> None:
         before = self._storage.host.wall()
-        if not await self._try("write", self._storage.put(self._probe, b"first")):
+        if not await self._try("write", self._write(reuse=stays and self._mutable)):
             return
         after = self._storage.host.wall()
         await self._try("clock", self._compare_clocks(before, after), "warning")
         await self._try("create-if-absent", self._refuses(self._probe, b"first", None))
         if self._mutable:
             await self._try("replace-if-match", self._replace())
-        if any(check.name == "delete" and check.outcome != "ok" for check in self._checks):
+        if stays:
             self._say("clean-up", "note", f"{self._storage.locate(self._probe)} is left behind.")
+
+    async def _write(self, *, reuse: bool) -> None:
+        """With `reuse`, over what an earlier run had to leave, so that such objects stay few."""
+        left = (await self._storage.list(self._prefix + PROBES)).objects if reuse else []
+        if left:
+            self._probe = left[0].name
+        await self._storage.put(self._probe, b"first", left[0].version if left else None)
 
     async def _without_probe(self, stored: list[Stat]) -> None:
         """Send a stored object's own bytes under a condition that fails, which changes nothing."""
         blob: Blob | None = None
         with suppress(FsStoreError):
             blob = await self._storage.get(stored[0].name) if stored else None
-        if blob:
+        if blob and await self._try("write", self._storage.put(stored[0].name, blob.data)):
             await self._try("create-if-absent", self._refuses(stored[0].name, blob.data, None))
         why = "A test object could not be removed again."
         if not blob:

@@ -49,15 +49,22 @@ async def test_each_missing_permission_is_named(bucket, method, name, outcome):
     assert (await troubles(bucket.store(), outcome))[name] == "denied"
 
 
-async def test_without_the_right_to_delete_nothing_is_written_beside_a_session(bucket, monkeypatch):
+async def test_without_the_right_to_delete_one_object_is_left_and_named(bucket, monkeypatch):
     async def refuse(self, names):
         return dict.fromkeys(names, "AccessDenied")
 
     await stock(bucket)
     before = contents(bucket)
     monkeypatch.setattr(MemoryBackend, "delete", refuse)
-    assert "create-if-absent" in await troubles(bucket.store(), "ok")
-    assert contents(bucket) == before
+    for _ in range(2):
+        assert {"create-if-absent", "replace-if-match", "clock"} <= set(
+            await troubles(bucket.store(), "ok")
+        )
+    (left,) = contents(bucket).keys() - before.keys()
+    assert f"{left} is left behind" in (await troubles(bucket.store(), "note"))["clean-up"]
+    assert [found["session_id"] for found in await bucket.store().list_sessions("project")] == [
+        "session"
+    ]
 
 
 @pytest.mark.parametrize("ignored", ["create-if-absent", "replace-if-match"])

@@ -79,7 +79,8 @@ class Audit:
         copies = self._copies.get(life.folder, ())
         chain = Chain(copies, witness if witness and witness.life == life.number else None)
         active = _activity(life, chain)
-        buried = sidecar and sidecar.deleted and sidecar[:2] == (life.number, chain.birth)
+        own = sidecar and (sidecar.life, sidecar.birth) == (life.number, chain.birth)
+        buried = sidecar and own and sidecar.deleted
         over = not active or active < self.horizon or (chain.head and chain.head.end)
         if self._is_marked(life) or buried or over:
             if buried and life.pieces and not (life.marker or over):
@@ -281,5 +282,6 @@ def _is_foreign(sidecar: Sidecar, life: Life, chain: Chain) -> bool:
     if sidecar.birth != chain.birth:
         return bool(sidecar.birth)
     copy = chain.segments.get(sidecar.last)
-    vouched = copy is not None and sidecar.last not in chain.altered
-    return vouched and copy is not None and sidecar.digest not in (None, copy.digest)
+    if copy is None or sidecar.last in chain.altered:
+        return False  # it is the log that is at fault
+    return sidecar.digest not in (None, copy.digest)

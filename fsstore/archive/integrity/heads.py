@@ -46,7 +46,9 @@ def contradictions(audit: Audit, saved: Iterable[Head]) -> Iterator[Flaw]:
         if reason := _contradiction(audit, head):
             project, session = audit.key.project, audit.key.session
             reason = f"{reason} since its head was saved"
-            yield Flaw(project, session, head.folder, reason, "none", "damaged", *head[1:3])
+            yield Flaw(
+                project, session, head.folder, reason, "none", first=head.first, last=head.last
+            )
 
 
 def _contradiction(audit: Audit, head: Head) -> str | None:

@@ -216,20 +216,17 @@ class _Repair:
         for folder in sorted(audit.live, key=lambda it: _key_of(it).subpath):  # the main log first
             chain = audit.live[folder]
             new = [flaw for flaw in losses if folder_of(flaw.name) == folder]
-            known = chain.head.lost if chain.head else ()
-            if new or known:
-                await self._note(
-                    audit, folder, merge([*known, *(it[-2:] for it in new)]), bool(new)
-                )
+            if new or (chain.head and chain.head.lost):
+                await self._note(audit, folder, [(flaw.first, flaw.last) for flaw in new])
                 self._report.accepted += new
 
-    async def _note(self, audit: Audit, folder: str, lost: Sequence[Span], is_new: bool) -> None:
+    async def _note(self, audit: Audit, folder: str, lost: Sequence[Span]) -> None:
         key, chain = _key_of(folder), audit.live[folder]
         view = await self._session.read(key, Depth.HEAD)
         if view and view.tail.folder == folder:
             tail = view.tail
             entries, edits = await relink(self._logs, tail)
-            if not (is_new or edits):
+            if not (lost or edits):
                 return
             note = Write.note(
                 self._context.host.new_id(),
