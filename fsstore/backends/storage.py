@@ -48,7 +48,7 @@ class Storage:
         self.backend = backend
         self.host = host
         self.counters = counters
-        self.last_reply = 0.0  # by the loop's clock
+        self.last_reply = self.last_failure = 0.0  # by the loop's clock
         self._slots = asyncio.Semaphore(MAX_REQUESTS)
         self._proving = asyncio.Lock()
         self._enforces: bool | None = True if backend.trusted else None
@@ -129,6 +129,7 @@ class Storage:
                     self.counters.requests += 1
                     result = await attempt()
             except UnavailableError as error:
+                self.last_failure = asyncio.get_running_loop().time()
                 if not retry:
                     raise
                 await asyncio.sleep(pause * self.host.random.uniform(0.5, 1))

@@ -80,7 +80,7 @@ async def read(fetcher: Fetcher, log: str, depth: Depth, summon: Summons = no_wi
 async def current(
     fetcher: Fetcher, log: str, meanwhile: Callable[[Life], None] | None = None
 ) -> Life:
-    """The life that counts: the highest, unless a lower one that is not deleted was written later.
+    """The life that counts: the highest, unless a lower one that is not deleted is much newer.
 
     Numbers start again once a log has left no trace, so a create that lands days late can be
     alone in a higher life than the real one.
@@ -90,7 +90,9 @@ async def current(
     if len(rivals) < 2 or lives[-1].marker:
         return lives[-1]
     views = await together(*(read_life(fetcher, life, Depth.HEAD) for life in rivals))
-    return max(zip(views, rivals, strict=True), key=lambda pair: pair[0].tail.active)[1]
+    times = [view.tail.active for view in views]
+    # By more than clocks differ: lives can follow each other within a second.
+    return next(life for life, at in zip(rivals, times, strict=True) if max(times) - at < TRUST)
 
 
 async def read_life(

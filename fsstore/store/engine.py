@@ -1,13 +1,13 @@
 """The SDKs' six calls, on the one event loop that does a store's I/O."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple, TypeVar
 
 from fsstore.backends.base import Backend
 from fsstore.backends.storage import Counters, Storage
-from fsstore.errors import ConfigurationError, DamagedLogError
+from fsstore.errors import ConfigurationError, DamagedLogError, UnavailableError
 from fsstore.formats.jsonl import Batch, Entry
 from fsstore.formats.names import Key
 from fsstore.log.reading import Fault
@@ -16,6 +16,7 @@ from fsstore.store.catalog import Listed
 from fsstore.store.context import Context
 from fsstore.store.outbox import Outbox
 from fsstore.store.root import Root
+from fsstore.store.watchdog import watchdog
 
 T = TypeVar("T")
 
@@ -62,32 +63,36 @@ class Engine:
         return entries or None
 
     async def salvage(self, key: Key) -> Salvage:
-        root = await self._after_appends(key.__eq__)
-        with root.session(key) as session:
-            view = await session.load(key)
+        async with self._after_appends(key.__eq__) as root:
+            with root.session(key) as session:
+                view = await session.load(key)
         return Salvage(view.entries, view.faults) if view else Salvage([], [])
 
     async def list_subkeys(self, key: Key) -> list[str]:
-        root = await self._after_appends(lambda other: other.main == key.main)
-        with root.session(key) as session:
-            return [found.subpath for found in await session.branches(read_ahead=True)]
+        async with self._after_appends(lambda other: other.main == key.main) as root:
+            with root.session(key) as session:
+                return [found.subpath for found in await session.branches(read_ahead=True)]
 
     async def list_sessions(self, project: str, *, folded: bool = False) -> list[Listed]:
-        root = await self._after_appends(lambda other: other.project == project)
-        await root.flush_summaries(project, urgent=True)
-        return await root.catalog.list(project, folded=folded)
+        async with self._after_appends(lambda other: other.project == project) as root:
+            await root.flush_summaries(project, urgent=True)
+            return await root.catalog.list(project, folded=folded)
 
     async def delete(self, key: Key) -> None:
-        await self._outbox.delete(key)
+        async with watchdog(self._storages):
+            await self._outbox.delete(key)
 
     async def run(self, job: Callable[[Root], Awaitable[T]]) -> T:
-        return await job(await self._after_appends(lambda _: True))
+        await self._flush_backlog(lambda _: True)
+        return await job(await self.connect())
 
     async def flush(self, *, urgent: bool = False) -> None:
         """Write the backlog and the sidecars that were put off."""
         await self._flush_backlog(lambda _: True)
         if self._root:
-            await self._root.flush_summaries(urgent=urgent)
+            with suppress(UnavailableError):  # a sidecar that lags never fails a call
+                async with watchdog(self._storages):
+                    await self._root.flush_summaries(urgent=urgent)
 
     async def close(self) -> None:
         """Stop whatever is still running, and release the connections."""
@@ -100,9 +105,11 @@ class Engine:
         for storage in storages:
             await storage.backend.close()
 
-    async def _after_appends(self, keys: Callable[[Key], bool]) -> Root:
-        await self._flush_backlog(keys)
-        return await self.connect()
+    @asynccontextmanager
+    async def _after_appends(self, keys: Callable[[Key], bool]) -> AsyncIterator[Root]:
+        async with watchdog(self._storages):
+            await self._flush_backlog(keys)
+            yield await self.connect()
 
     async def _flush_backlog(self, keys: Callable[[Key], bool]) -> None:
         # An append that storage refuses has told its caller so, and need not fail reads as well.

@@ -21,7 +21,7 @@ SDK_PAUSES = 0.2, 0.8
 
 
 class Process:
-    def __init__(self, world, name):
+    def __init__(self, world, name, skew):
         self.name = name
         self.dead = self.janitor = False
         self.unsent = []  # requests that a freeze caught on their way out
@@ -29,7 +29,6 @@ class Process:
         self.loop = Loop(world.clock)
         self.link = Link(world, self)
         self.counters = Counters()
-        skew = world.random.uniform(-world.skew, world.skew)
         random = Random(world.random.getrandbits(64))
         host = Host(lambda: world.clock.wall() + skew, self.loop.time, random)
         self.engine = Engine(self._connect, None, host, self.counters)

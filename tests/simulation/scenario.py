@@ -66,8 +66,6 @@ class Scenario:
             world.strikes = random.choice([[Process.kill], [Process.freeze], world.strikes])
             world.late_creates = random.random() < 0.2
             self.actions[self.outage] = some(1.5)
-        # One kind to a seed: a read that is refused for seconds and then hangs waits out both.
-        self.outage_kind = random.choice(["refuses", "hangs"])
         self.pace = random.choice([0.02, 0.1, 0.5, 2.0])
         self.hosts = [world.spawn() for _ in range(random.randint(2, 4))]
 
@@ -137,7 +135,7 @@ class Scenario:
         self.hosts[self.hosts.index(host)] = self.world.spawn()
 
     async def outage(self, host):
-        kind = self.outage_kind
+        kind = self.random.choice(["refuses", "hangs"])
         seconds = self.random.uniform(1, 40)
         self.world.note(host, f"storage {kind}")
         host.link.outage = kind

@@ -134,3 +134,25 @@ async def test_loads_do_not_take_turns_to_find_that_storage_is_dead(world):
     loads = [reader.start(reader.load(key)) for key in world.sessions]
     await sleep(15)
     assert [type(load.exception()) for load in loads] == [UnavailableError] * 3
+
+
+@simulated()
+async def test_a_call_gives_up_on_dead_storage_once_and_not_at_each_step(world):
+    reader = world.spawn()
+    reader.link.outage = "refuses"
+    load = reader.start(reader.load(MAIN))
+    await sleep(6.5)
+    reader.link.outage = "hangs"
+    await sleep(8.5)
+    assert type(load.exception()) is UnavailableError
+
+
+@simulated()
+async def test_a_slow_download_is_not_taken_for_dead_storage(world):
+    tag, reader = await append(world.spawn()), world.spawn()
+    slow = reader.link.trap("get", "0000000000.jsonl")
+    load = reader.start(reader.load(MAIN))
+    await sleep(60)
+    slow.release()
+    await sleep(1)
+    assert load.result()[0]["customTitle"] == tag

@@ -277,3 +277,15 @@ async def test_a_late_test_of_the_server_leaves_no_stray_where_a_session_was(wor
     thaw()
     await sleep(5)
     assert world.holding() == []
+
+
+@simulated(ttl_days=2)
+async def test_a_clock_that_was_ahead_does_not_make_an_earlier_life_count(world):
+    ahead = world.spawn(skew=30)
+    await append(ahead)
+    await die_at(ahead, "delete", "", ahead.delete(MAIN))
+    await append(world.spawn())
+    await sleep(4 * DAY)
+    apply_rule(world, keep=".jsonl")
+    await delete(world)
+    assert world.holding() == []

@@ -49,8 +49,9 @@ class World:
             self.bucket.put(names.SETTINGS, encode_settings(self.settings), None)
         self.bucket.on_put = self._inspect
 
-    def spawn(self):
-        self.processes.append(process := Process(self, f"P{len(self.processes)}"))
+    def spawn(self, skew=0):
+        skew += self.random.uniform(-self.skew, self.skew)
+        self.processes.append(process := Process(self, f"P{len(self.processes)}", skew))
         return process
 
     def log(self, *words):
