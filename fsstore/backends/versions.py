@@ -9,6 +9,7 @@ from datetime import datetime
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
+from itertools import count
 from typing import NamedTuple, Protocol
 
 from fsstore.backends.storage import Storage
@@ -31,6 +32,8 @@ class Version(NamedTuple):
     """`None` for a delete marker, which has no bytes and only hides the versions before it."""
     lock: Lock | None = None
     """`None` where a listing does not tell."""
+    rank: int = 0
+    """Higher for a name's later versions, which `modified` may be too coarse to tell."""
 
     @property
     def is_old(self) -> bool:
@@ -51,6 +54,9 @@ class Protection(NamedTuple):
 
 class Versions(Protocol):
     """As on a `Backend`, a call makes one attempt and raises only our two errors."""
+
+    newest_first: bool
+    """The order in which a name's versions are listed."""
 
     async def page(
         self, prefix: str, cursor: str | None, *, soft_deleted: bool
@@ -88,12 +94,12 @@ class History:
         return cls(storage, import_module(f"{package}.versions").Versions(storage.backend))
 
     async def walk(self, prefix: str, *, soft_deleted: bool = False) -> AsyncIterator[Version]:
-        cursor = None
+        cursor, ranks = None, count(0, -1 if self._versions.newest_first else 1)
         while True:
             ask = partial(self._versions.page, prefix, cursor, soft_deleted=soft_deleted)
             versions, cursor = await self._request(ask)
             for version in versions:
-                yield version
+                yield version._replace(rank=next(ranks))
             if cursor is None:
                 return
 

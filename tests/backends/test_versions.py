@@ -60,10 +60,11 @@ async def test_s3_versions_are_listed_page_by_page_read_and_deleted(place, conne
         backend.client.meta.events.register(
             "provide-client-params.s3.ListObjectVersions", one_to_a_page
         )
-        assert sorted(await listed(history)) == sorted(versions)
+        assert {it[:5] for it in await listed(history)} == {it[:5] for it in versions}
     shapes = {(it.name, it.current, it.size) for it in versions}
     assert shapes == {("a%2Fb", True, 4), ("a%2Fb", False, 3), ("c", True, None), ("c", False, 0)}
-    (old,) = (it for it in versions if it.size == 3)
+    old, new = sorted((it for it in versions if it.size), key=lambda it: it.rank)
+    assert new.current
     assert (await history.get(old), await history.lock(old)) == (b"one", Lock())
     assert await history.delete(old) is await history.delete(old) is await history.get(old) is None
 

@@ -28,6 +28,11 @@ on_s3 = pytest.mark.places("moto", "minio")
 NEIGHBOUR = {**KEY, "session_id": "session2"}
 
 
+@pytest.fixture
+def store(locked, host):
+    return host(locked)
+
+
 def read(s3, place, name, **version):
     with s3.get_object(Bucket=name_of(place), Key=name, **version)["Body"] as body:
         return body.read()
@@ -53,54 +58,54 @@ async def test_append_load_and_listing_work_under_object_lock(locked, host):
 
 
 @on_s3
-async def test_locked_segments_that_were_hidden_or_replaced_are_brought_back(locked, host, s3):
-    entries, bucket = await stock(host(locked), 4), name_of(locked)
+async def test_locked_segments_that_were_hidden_or_replaced_are_brought_back(locked, store, s3):
+    entries, bucket = await stock(store, 4), name_of(locked)
     *_, sub_end = (it["Key"] for it in all_versions(s3, locked)[0] if "/sub/" in it["Key"])
     originals = {name: read(s3, locked, name) for name in (segment(1), segment(3), sub_end)}
     s3.delete_object(Bucket=bucket, Key=segment(1))
     s3.put_object(Bucket=bucket, Key=segment(3), Body=forged(originals[segment(3)]))
     s3.delete_object(Bucket=bucket, Key=sub_end)  # which only its old version can show
     with pytest.raises(DamagedLogError):
-        await host(locked).load(KEY)
+        await store.load(KEY)
 
-    assert await flaws(host(locked)) == [(name, "damaged", "restore") for name in originals]
-    assert (await repair(host(locked), "session")).ok
+    assert await flaws(store) == [(name, "damaged", "restore") for name in originals]
+    assert (await repair(store, "session")).ok
     assert {name: read(s3, locked, name) for name in originals} == originals
-    assert await host(locked).load(KEY) == entries
-    assert await flaws(host(locked)) == []
+    assert await store.load(KEY) == entries
+    assert await flaws(store) == []
 
 
 @on_minio
-async def test_a_forged_end_that_no_sidecar_witnesses_is_noticed(locked, host, s3):
-    await stock(host(locked))
+async def test_a_forged_end_that_no_sidecar_witnesses_is_noticed(locked, store, s3):
+    await stock(store)
     *_, name = (it["Key"] for it in all_versions(s3, locked)[0] if "/sub/" in it["Key"])
     s3.put_object(Bucket=name_of(locked), Key=name, Body=forged(read(s3, locked, name)))
-    assert await flaws(host(locked)) == [(name, "damaged", "restore")]
-    await repair(host(locked), "session")
-    assert await host(locked).load(SUB) == turns(0, 1)
+    assert await flaws(store) == [(name, "damaged", "restore")]
+    await repair(store, "session")
+    assert await store.load(SUB) == turns(0, 1)
 
 
 @on_minio
-async def test_a_session_that_was_hidden_whole_is_found_and_brought_back(locked, host, s3):
-    entries = await stock(host(locked))
+async def test_a_session_that_was_hidden_whole_is_found_and_brought_back(locked, store, s3):
+    entries = await stock(store)
     for name in {version["Key"] for version in all_versions(s3, locked)[0]}:
         s3.delete_object(Bucket=name_of(locked), Key=name)
-    assert await host(locked).load(KEY) is None
-    assert not (await verify(host(locked))).ok
-    assert (await repair(host(locked), "session")).ok
-    assert await host(locked).load(KEY) == entries
-    assert await host(locked).load(SUB) == turns(0, 1)
+    assert await store.load(KEY) is None
+    assert not (await verify(store)).ok
+    assert (await repair(store, "session")).ok
+    assert await store.load(KEY) == entries
+    assert await store.load(SUB) == turns(0, 1)
 
 
 @on_minio
-async def test_a_hidden_end_that_a_later_write_took_the_place_of_is_a_loss(locked, host, s3):
-    await stock(host(locked))
+async def test_a_hidden_end_that_a_later_write_took_the_place_of_is_a_loss(locked, store, s3):
+    await stock(store)
     *_, name = (it["Key"] for it in all_versions(s3, locked)[0] if "/sub/" in it["Key"])
     s3.delete_object(Bucket=name_of(locked), Key=name)
-    await host(locked).append(SUB, turn(2))
-    assert await flaws(host(locked)) == [(name, "damaged", "accept")]
-    assert (await accept(host(locked))).ok
-    entries = await host(locked).load(SUB)
+    await store.append(SUB, turn(2))
+    assert await flaws(store) == [(name, "damaged", "accept")]
+    assert (await accept(store)).ok
+    entries = await store.load(SUB)
     assert [it.get("subtype", it["uuid"]) for it in entries] == ["u0", "a0", SUBTYPE, "u2", "a2"]
 
 

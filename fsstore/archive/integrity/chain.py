@@ -101,9 +101,10 @@ def _birth(copies: Sequence[Copy], witness: Sidecar | None) -> str:
     return next((birth for birth, _ in Counter(b for _, b in votes).most_common(1)), "")
 
 
-def _preference(copy: Copy) -> tuple[bool, float, str]:
+def _preference(copy: Copy) -> tuple[bool, tuple[float, int], str]:
+    age = (copy.old.modified, copy.old.rank) if copy.old else (0.0, 0)
     # Packs sort before segments, and a load prefers them too.
-    return not copy.in_place, copy.old.modified if copy.old else 0.0, copy.holder
+    return not copy.in_place, age, copy.holder
 
 
 def _first_version(copies: Sequence[Copy]) -> Copy | None:

@@ -13,6 +13,8 @@ from fsstore.backends.versions import Lock, Protection, Version
 
 
 class Versions:
+    newest_first = False
+
     def __init__(self, backend: AzureBackend) -> None:
         self._url, self._root, self._request = backend.url, backend.prefix, backend.client.request
         self._container = backend.container

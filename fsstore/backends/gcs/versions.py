@@ -19,6 +19,8 @@ _LISTED = (
 
 
 class Versions:
+    newest_first = False
+
     def __init__(self, backend: GcsBackend) -> None:
         self._url, self._root, self._request = backend.url, backend.prefix, backend.client.request
         self._bucket = f"storage/v1/b/{quote(backend.bucket)}"

@@ -13,6 +13,8 @@ _REFUSED = ("AccessDenied", "InvalidRequest")  # a lock is the first on S3, the 
 
 
 class Versions:
+    newest_first = True
+
     def __init__(self, backend: S3Backend) -> None:
         self._backend = backend
 
