@@ -61,12 +61,17 @@ def open_store(
         ),
     ] = None,
 ) -> "FsSessionStore":
-    from platformdirs import user_data_path
-
     from fsstore import FsSessionStore
 
-    url = user_data_path("fsstore", appauthor=False) if store is None else store
+    url = default_store() if store is None else store
     return FsSessionStore(url, parse_options(option or ()), summaries_url=summaries_store)
+
+
+def default_store(*, qoder: bool = False) -> str:
+    """Both agents derive the same project keys, and neither can resume the other's sessions."""
+    from platformdirs import user_data_dir
+
+    return user_data_dir("fsstore-qoder" if qoder else "fsstore", appauthor=False)
 
 
 def parse_options(pairs: Iterable[str]) -> dict[str, Any]:

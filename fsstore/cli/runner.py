@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from fsstore.cli import output
-from fsstore.cli.options import open_store
+from fsstore.cli.options import default_store, open_store
 from fsstore.errors import (
     ConfigurationError,
     FsStoreError,
@@ -47,6 +47,8 @@ def command(app: typer.Typer, name: str) -> Callable[[Job], Job]:
 
         def run(**arguments: Any) -> None:
             where = {option: arguments.pop(option) for option in shared}
+            if arguments.get("qoder") and where["store"] is None:
+                where["store"] = default_store(qoder=True)
             raise typer.Exit(_run(lambda store: job(store, **arguments), where))
 
         parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own, *shared.values())]

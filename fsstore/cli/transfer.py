@@ -31,7 +31,7 @@ async def import_(
         ),
     ] = None,
     qoder: Annotated[
-        bool, Option("--qoder", help="Take Qoder's folder. Give it a --store of its own.")
+        bool, Option("--qoder", help="Take Qoder's folder, by default to its own store.")
     ] = False,
     force: Annotated[
         bool, Option("--force", help="Merge unchanged files too, and bring deleted sessions back.")

@@ -44,6 +44,15 @@ def test_with_no_arguments_import_takes_claudes_folder_to_the_data_directory(tmp
     assert len(fsstore("ls", "--json", env=env).json["sessions"]) == 1
 
 
+def test_by_default_qoders_sessions_are_kept_apart_from_claudes(tmp_path):
+    write(tmp_path / ".qoder", messages(1, 2))
+    env = {"HOME": str(tmp_path), "XDG_DATA_HOME": None, "QODER_CONFIG_DIR": None}
+    said = fsstore("import", "--qoder", env=env).out
+    (sessions,) = tmp_path.glob("**/fsstore-qoder/sessions")
+    assert str(sessions.parent) in said
+    assert fsstore("ls", "--json", env=env).json == {"sessions": []}
+
+
 def test_the_store_option_wins_over_the_variable(tmp_path):
     write(tmp_path, messages(1, 2))
     env = {"FSSTORE_URL": str(tmp_path / "a"), "QODER_CONFIG_DIR": str(tmp_path)}
