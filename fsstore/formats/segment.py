@@ -54,11 +54,15 @@ class Segment(NamedTuple):
     header: Header
     digest: str
     data: bytes
+    parsed: list[Entry] | None = None
+    """Its entries, where they are at hand already."""
 
     def lines(self) -> list[bytes]:
         return self.data.split(b"\n")[1:-1]
 
     def entries(self) -> list[Entry]:
+        if self.parsed is not None:
+            return self.parsed
         try:
             entries = parse(self.lines(), self.header.json)
         except (ValueError, RecursionError):

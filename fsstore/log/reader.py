@@ -77,6 +77,21 @@ async def read(fetcher: Fetcher, log: str, depth: Depth, summon: Summons = no_wi
     raise UnavailableError(f"{fetcher.storage.locate(log)} changed under every read. Try again.")
 
 
+async def read_if_unchanged(fetcher: Fetcher, life: Life, depth: Depth) -> View | None:
+    """Read a life that was listed a moment ago. `None` if it has grown or ended, or seems damaged.
+
+    Asking for the two objects that could have come since is quicker and cheaper than a listing.
+    """
+    probes = segment_name(life.folder, life.last + 1), life.folder + MARKER
+    with suppress(LifeEndedError):
+        found, view = await both(
+            together(*map(fetcher.storage.get, probes)), read_life(fetcher, life, depth)
+        )
+        if not (any(found) or view.faults):
+            return view
+    return None
+
+
 async def current(
     fetcher: Fetcher, log: str, meanwhile: Callable[[Life], None] | None = None
 ) -> Life:
@@ -111,16 +126,16 @@ async def read_life(
     async for segment in reading:
         number, piece = segment.header.number, reading.used[-1]
         try:
-            entries = segment.entries() if depth > Depth.HEAD else None
+            if depth > Depth.HEAD:
+                segment = segment._replace(parsed=segment.entries())
         except CorruptError as error:
             reading.faults.append(Fault(number, number, piece.name, str(error)))
             continue
-        tail.absorb(segment, entries)
+        tail.absorb(segment)
         if piece.rank == SEGMENT and number > life.last - 2 * PACK_EVERY:
             tail.remember(piece, segment)
-        if entries and depth == Depth.ENTRIES:
-            batches[number] = entries
         if depth == Depth.ENTRIES:
+            batches[number] = segment.entries()
             headers.append(segment.header)
         if witness and number > witness.last and (spare := spare - len(segment.data)) > 0:
             unwitnessed.append(segment)

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 
 from fsstore.backends.base import Blob
 from fsstore.backends.storage import Storage
-from fsstore.formats.jsonl import Entry
 from fsstore.formats.names import SEGMENT, Piece, life_folder, segment_name
 from fsstore.formats.redelivery import Outline, Seen, mark
 from fsstore.formats.segment import Header, Segment
@@ -56,11 +55,11 @@ class Tail:
         held = sum(len(blob.data) + 400 for blob in self.recent.values()) + 400 * len(self.tiles)
         return 2000 + held + sum(known.weight for known in (self.seen, self.outline) if known)
 
-    def absorb(self, segment: Segment, entries: list[Entry] | None = None) -> None:
+    def absorb(self, segment: Segment) -> None:
         """Take in the next intact segment."""
         header = segment.header
         if self.seen or self.outline:
-            entries = segment.entries() if entries is None else entries
+            entries = segment.entries()
             if self.seen:
                 self.seen.add(entries)
             if self.outline:
@@ -69,9 +68,9 @@ class Tail:
         self.birth, self.active, self.ended = header.birth, header.time, header.end
         self.renewed = max(self.renewed, header.renewed)
 
-    def extend(self, segment: Segment, version: str, entries: list[Entry] | None = None) -> None:
+    def extend(self, segment: Segment, version: str) -> None:
         """Take in a segment that is newer than the listing."""
-        self.absorb(segment, entries)
+        self.absorb(segment)
         number = segment.header.number
         name = segment_name(self.folder, number)
         self.tiles.append(Piece(name, number, number, SEGMENT, len(segment.data), version))

@@ -14,12 +14,12 @@ from fsstore.formats.redelivery import Carry, Plan, mark, plan
 from fsstore.formats.seal import CorruptError
 from fsstore.formats.segment import Header, Segment, decode, encode
 from fsstore.log.packing import pack_if_due
-from fsstore.log.reader import Depth, Summons, View, current, no_witness, read
+from fsstore.log.reader import Depth, Summons, View, current, no_witness, read, read_if_unchanged
 from fsstore.log.reading import Fetcher, Reading
 from fsstore.log.removal import clear, remove
-from fsstore.log.survey import is_deleted
+from fsstore.log.survey import Life, is_deleted, tile
 from fsstore.log.tail import Tail
-from fsstore.runtime import HOUR, NEVER, TRUST, Moment, both, together
+from fsstore.runtime import HOUR, MINUTE, NEVER, TRUST, Moment, both, together
 
 logger = logging.getLogger("fsstore")
 
@@ -102,6 +102,13 @@ class Write:
         return True
 
 
+class _Ahead(NamedTuple):
+    life: Life
+    listed: Moment
+    fetcher: Fetcher
+    weight: int
+
+
 class Log:
     """One log, and what this store remembers of it. One append runs at a time."""
 
@@ -109,14 +116,13 @@ class Log:
         self.storage = storage
         self.prefix = prefix
         self.tail: Tail | None = None
-        self._ahead: Fetcher | None = None
-        self._ahead_bytes = 0
+        self._ahead: _Ahead | None = None
         self._carried: tuple[str, Carry, Moment] | None = None
         self._writes = 0
 
     @property
     def weight(self) -> int:
-        return 500 + self._ahead_bytes + (self.tail.weight if self.tail else 0)
+        return 500 + sum(held.weight for held in (self._ahead, self.tail) if held)
 
     def trusts(self, tail: Tail) -> bool:
         return self.storage.host.since(tail.checked) <= TRUST
@@ -129,18 +135,23 @@ class Log:
         return None
 
     async def read(self, depth: Depth, summon: Summons = no_witness) -> View:
-        fetcher, self._ahead, self._ahead_bytes = self._ahead, None, 0
-        writes = self._writes
-        view = await read(fetcher or Fetcher(self.storage), self.prefix, depth, summon)
+        ahead, self._ahead, writes, view = self._ahead, None, self._writes, None
+        if ahead and self.storage.host.since(ahead.listed) < MINUTE:
+            view = await read_if_unchanged(ahead.fetcher, ahead.life, depth)
+        if ahead and view and self.storage.host.since(ahead.listed) < TRUST:
+            view.tail.checked = ahead.listed
+        else:
+            view = await read(Fetcher(self.storage), self.prefix, depth, summon)
         if writes == self._writes:  # a slow read must not put a writer behind its own writes
             self.tail = view.tail
         return view
 
-    def read_ahead(self, pieces: list[Piece], budget: int) -> int:
+    def read_ahead(self, life: Life, listed: Moment, budget: int) -> int:
         """Start on what the next read will want. Returns the bytes asked for."""
-        self._ahead = Fetcher(self.storage)
-        self._ahead_bytes = self._ahead.ask_ahead(pieces, budget)
-        return self._ahead_bytes
+        fetcher = Fetcher(self.storage)
+        size = fetcher.ask_ahead(tile(life.pieces), budget)
+        self._ahead = _Ahead(life, listed, fetcher, size + 400 * len(life.pieces))
+        return size
 
     def depth_for(self, write: Write) -> Depth:
         """How well the log must be known to place this write."""
@@ -186,6 +197,7 @@ class Log:
         host, number = self.storage.host, tail.next
         batch = write.batch.select(change.keep)
         segment = encode(self._header(tail, write, change), batch.lines)
+        segment = segment._replace(parsed=batch.entries)
         sent = write.sent = Sent(segment, host.now(), change.carry)
         if not self._trusts_both(tail, parent):
             return False
@@ -207,7 +219,7 @@ class Log:
             if not await self.catch_up(tail, width=min(2 * write.conflicts, 16)):
                 self.tail = None
             return False
-        tail.extend(segment, version, batch.entries)
+        tail.extend(segment, version)
         tail.checked = sent.when
         return True
 

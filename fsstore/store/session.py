@@ -16,7 +16,7 @@ from fsstore.log.packing import repack
 from fsstore.log.reader import Depth, View, read_life
 from fsstore.log.reading import WINDOW_BYTES, Fetcher, LifeEndedError
 from fsstore.log.removal import clear, mark_deleted
-from fsstore.log.survey import Life, is_deleted, survey, tile
+from fsstore.log.survey import Life, is_deleted, survey
 from fsstore.log.tail import Tail
 from fsstore.log.writer import Log, Write
 from fsstore.runtime import MINUTE, both, each, together
@@ -92,11 +92,13 @@ class Session:
     async def branches(self, kind: Kind = "sub", *, read_ahead: bool = False) -> list[Key]:
         """The keys of the session's other logs of one kind."""
         while main := await self._parent():
+            listed = self.context.host.now()
             found, alive = await both(self._survey(kind, main.birth), self.main.is_alive(main))
             if alive and self.main.trusts(main):
                 budget = WINDOW_BYTES if read_ahead else 0
                 for key, life in list(found.items())[: MAX_BRANCHES if read_ahead else 0]:
-                    budget -= self.branch(key, main.birth).read_ahead(tile(life.pieces), budget)
+                    if not life.marker and life.number == 0:  # no other life can rival it
+                        budget -= self.branch(key, main.birth).read_ahead(life, listed, budget)
                 return list(found)
         return []
 
@@ -195,12 +197,13 @@ class Session:
 
     async def _finish(self, log: Log, tail: Tail, write: Write, *, stored: bool = True) -> bool:
         # 5. Bring the summary up to date, beside whatever the log has left to do.
-        jobs = []
+        jobs, at_hand = [], []
         if stored and write.sent:
             log.placed(tail, write, write.sent.carry)
             jobs.append(log.finish(tail, write))
+            at_hand.append(write.sent.segment)
         if log is self.main and tail.next:
-            jobs.append(self.summary.after_append(tail))
+            jobs.append(self.summary.after_append(tail, at_hand))
         await together(*jobs)
         return True
 

@@ -47,11 +47,11 @@ class Summary:
             self.stored = decode_sidecar(self._key.sidecar, blob.data) if blob else None
         return self.stored
 
-    async def after_append(self, tail: Tail) -> None:
+    async def after_append(self, tail: Tail, at_hand: Sequence[Segment]) -> None:
         # A listing orders sessions by their sidecars, so only the latest session's may wait.
         may_wait = self._context.last_appended == self._key
         self._context.last_appended = self._key
-        await self._follow(tail, may_wait=may_wait, thorough=False, level=logging.WARNING)
+        await self._follow(tail, may_wait=may_wait, thorough=False, at_hand=at_hand)
 
     async def after_read(self, tail: Tail, at_hand: Sequence[Segment] = ()) -> Sidecar | None:
         """Mend a sidecar that lags. Returns the right one, even to a reader that cannot write."""

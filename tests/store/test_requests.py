@@ -78,10 +78,17 @@ async def test_subagents_are_read_ahead_yet_fresh(bucket):
     entries = await fill(writer, 6, SUB)
     await store.load(KEY)
     await store.list_subkeys(KEY)
-    await writer.append(SUB, turn(6))
     bucket.requests.clear()
+    assert await store.load(SUB) == entries
+    asked = [name.rpartition("/")[2] for _, name in bucket.requests]
+    assert sorted(asked) == ["0000000006.jsonl", "deleted.json", "deleted.json"]
+
+    await store.list_subkeys(KEY)
+    await writer.append(SUB, turn(6))
     assert await store.load(SUB) == entries + turn(6)
-    assert len(bucket.requests) == 3  # the listing, the session's marker and the new segment
+    await store.list_subkeys(KEY)
+    await writer.delete(SUB)
+    assert await store.load(SUB) is None
 
 
 async def test_a_listing_reads_the_index_and_what_has_changed(bucket):
