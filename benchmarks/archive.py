@@ -19,7 +19,7 @@ import orjson
 from claude_agent_sdk import import_session_to_store
 
 from benchmarks.baseline import BaselineStore
-from benchmarks.harness import DELAY, Contender, Table, middle
+from benchmarks.harness import DELAY, Contender, Result, Table, middle
 from benchmarks.workload import PROJECT, Conversation
 from fsstore import FsSessionStore
 from fsstore.archive import import_paths
@@ -37,14 +37,14 @@ def write_turns(path, conversation, turns):
             file.writelines(orjson.dumps(e) + b"\n" for e in conversation.batch(prompt=True))
 
 
-def write_sessions(config):
-    """Sessions of widely varying length, 40 turns at the median. One in five has two subagents."""
+def write_sessions(config, median_turns):
+    """Sessions of widely varying length. One in five has two subagents."""
     random, sessions = Random(0), []
     for seed in range(SESSIONS):
         conversation = Conversation(seed)
         sessions.append(session := conversation.key["session_id"])
         folder = config / "projects" / PROJECT / session
-        turns = 1 + int(40 * random.lognormvariate(0, 1))
+        turns = 1 + int(median_turns * random.lognormvariate(0, 1))
         write_turns(folder.with_suffix(".jsonl"), conversation, turns)
         for agent in range(2 if seed % 5 == 0 else 0):
             path = folder / "subagents" / f"agent-{agent}.jsonl"
@@ -54,8 +54,12 @@ def write_sessions(config):
 
 
 async def many(place, proxy, scratch, options):
-    config = scratch / "many"
-    sessions = write_sessions(config)
+    for turns in 10, 40:  # the everyday benchmark's sessions, and long ones
+        await import_many(place.child(f"many-{turns}"), proxy, scratch / str(turns), turns, options)
+
+
+async def import_many(place, proxy, config, median_turns, options):
+    sessions = write_sessions(config, median_turns)
     os.environ["CLAUDE_CONFIG_DIR"] = str(config)
     size = sum(path.stat().st_size for path in config.rglob("*.jsonl"))
 
@@ -72,15 +76,18 @@ async def many(place, proxy, scratch, options):
         async with contender.store() as store:
             return await contender.measure(lambda: job(store))
 
-    first, second, theirs = [], [], []
+    first, second, theirs, typed = [], [], [], []
     for number in range(options.rounds):
         ours = Contender("fsstore", FsSessionStore, place.child(f"ours-{number}"), proxy)
         baseline = Contender("baseline", BaselineStore, place.child(f"sdk-{number}"), proxy)
         first.append(await measure(ours, with_fsstore))
         second.append(await measure(ours, with_fsstore))
         theirs.append(await measure(baseline, with_sdk))
+        root = place.child(f"command-{number}").through(proxy.url)
+        typed.append(Result(command("import", *store_arguments(root))[0] * 1000))
     table = Table(f"{SESSIONS} sessions, {size / 1e6:.0f} MB", [ours, baseline])
-    table.row("import", {"fsstore": middle(first), "baseline": middle(theirs)})
+    table.row("`import_paths`", {"fsstore": middle(first), "baseline": middle(theirs)})
+    table.row("`fsstore import`", {"fsstore": middle(typed), "baseline": middle(theirs)})
     table.row("import again", {"fsstore": middle(second)})
 
 

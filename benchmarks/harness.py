@@ -108,7 +108,7 @@ def _cell(result):
     time_taken = f"{result.ms:,.{0 if result.ms >= 10 else 1}f} ms"
     if result.requests is None:
         return time_taken
-    return f"{time_taken}, {result.requests:,.4g} req, ${result.dollars * 1000:.4f}/k"
+    return f"{time_taken}, {round(result.requests, 1):,g} req, ${result.dollars * 1000:.3f}/k"
 
 
 def _price(request):

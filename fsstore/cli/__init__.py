@@ -3,6 +3,7 @@
 So that `--help` answers at once, no module here imports the layers below, or rich, at its top.
 """
 
+import gc
 from typing import Annotated
 
 import typer
@@ -43,3 +44,5 @@ def main(
     ] = False,
 ) -> None:
     """Archive, find, read, check and restore agent sessions in S3, GCS, Azure or a folder."""
+    # Entries are millions of small objects with no cycles: searching them was a fifth of an import.
+    gc.set_threshold(50_000)
