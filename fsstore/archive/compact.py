@@ -23,7 +23,7 @@ from fsstore.log.reading import Fault, LifeEndedError
 from fsstore.log.removal import remove
 from fsstore.log.survey import newest, tile
 from fsstore.log.tail import Tail
-from fsstore.log.writer import Write
+from fsstore.log.write import Write
 from fsstore.runtime import DAY, each
 from fsstore.store.api import FsSessionStore, operate
 from fsstore.store.deletion import sweep

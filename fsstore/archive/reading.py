@@ -7,8 +7,9 @@ from fsstore.archive.find import Held
 from fsstore.formats.jsonl import Dialect
 from fsstore.formats.names import Key, parse_log
 from fsstore.formats.segment import Segment
-from fsstore.log.reader import Depth, View, read_life, stream
+from fsstore.log.reader import Depth, View, read_life
 from fsstore.log.reading import Fault, Fetcher
+from fsstore.log.streaming import stream
 from fsstore.log.survey import Life, is_deleted, survey
 from fsstore.store.engine import damaged
 from fsstore.store.root import Root

@@ -24,7 +24,7 @@ from fsstore.formats.settings import Settings, encode_settings
 from fsstore.log.reader import Depth
 from fsstore.log.reading import LifeEndedError
 from fsstore.log.tail import Tail
-from fsstore.log.writer import Write
+from fsstore.log.write import Write
 from fsstore.runtime import DAY, TRUST, each
 from fsstore.store.api import FsSessionStore, operate
 from fsstore.store.deletion import sweep

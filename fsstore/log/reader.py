@@ -1,13 +1,12 @@
 """Reading a log: its newest life, whole or with each fault named."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Protocol
 
-from fsstore.backends.storage import Storage
-from fsstore.errors import DamagedLogError, UnavailableError
+from fsstore.errors import UnavailableError
 from fsstore.formats.jsonl import Entry
 from fsstore.formats.names import MARKER, SEGMENT, segment_name
 from fsstore.formats.redelivery import Outline, Seen
@@ -157,49 +156,6 @@ async def read_life(
     accepted = tail.head.lost if tail.head else ()
     faults = [fault for fault in reading.faults if not fault.within(accepted)]
     return View(tail, faults, _transcript(headers, batches), unwitnessed)
-
-
-async def stream(
-    storage: Storage, tail: Tail, last: int | None = None, faults: list[Fault] | None = None
-) -> AsyncIterator[tuple[Segment, int, int]]:
-    """The intact transcript in order, as segments and line ranges, in bounded memory.
-
-    What is not intact is added to `faults`, accepted losses included.
-    """
-    reading = tail.reading(storage, 0, last)
-    reading.faults = [] if faults is None else faults
-    if not (tail.head and tail.head.edited):
-        async for segment in reading:
-            yield segment, 0, segment.header.count
-        return
-    shelf = _Shelf()
-    headers = [shelf.add(segment).header async for segment in reading]
-    for number, start, stop in arrange(headers):
-        if number not in shelf.segments:
-            piece = next((p for p in tail.tiles if p.first <= number <= p.last), None)
-            span = (piece.first, piece.last) if piece else (number, number)
-            async for segment in tail.reading(storage, *span):
-                shelf.add(segment)
-        if number not in shelf.segments:
-            name = storage.locate(segment_name(tail.folder, number))
-            raise DamagedLogError(f"{name} was lost during the read. Run `fsstore verify`.")
-        yield shelf.add(shelf.segments[number]), start, stop
-
-
-class _Shelf:
-    """The segments that were used last."""
-
-    def __init__(self) -> None:
-        self.segments: dict[int, Segment] = {}
-        self._size = 0
-
-    def add(self, segment: Segment) -> Segment:
-        if self.segments.pop(segment.header.number, None) is None:
-            self._size += len(segment.data)
-        while self.segments and self._size - len(segment.data) > 2 * WINDOW_BYTES:
-            self._size -= len(self.segments.pop(next(iter(self.segments))).data)
-        self.segments[segment.header.number] = segment
-        return segment
 
 
 async def _read_once(fetcher: Fetcher, log: str, depth: Depth, summon: Summons) -> View | None:

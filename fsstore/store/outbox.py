@@ -17,7 +17,7 @@ from fsstore.errors import ConfigurationError, UnavailableError
 from fsstore.formats.jsonl import Batch
 from fsstore.formats.names import Key
 from fsstore.log.tail import Tail
-from fsstore.log.writer import Position, Write
+from fsstore.log.write import Position, Write
 from fsstore.runtime import MINUTE, Host, together
 from fsstore.store.root import Root
 

@@ -18,7 +18,8 @@ from fsstore.log.reading import WINDOW_BYTES, Fetcher, LifeEndedError
 from fsstore.log.removal import clear, mark_deleted
 from fsstore.log.survey import Life, is_deleted, survey
 from fsstore.log.tail import Tail
-from fsstore.log.writer import Log, Write
+from fsstore.log.write import Write
+from fsstore.log.writer import Log
 from fsstore.runtime import MINUTE, both, each, together
 from fsstore.store.context import Context
 from fsstore.store.summary import Summary

@@ -11,7 +11,7 @@ from fsstore.formats.names import Key, life_folder
 from fsstore.formats.seal import CorruptError
 from fsstore.formats.segment import Segment
 from fsstore.formats.sidecar import Sidecar, decode_sidecar, encode_sidecar
-from fsstore.log.reader import stream
+from fsstore.log.streaming import stream
 from fsstore.log.survey import is_deleted
 from fsstore.log.tail import Tail
 from fsstore.runtime import TRUST

@@ -18,7 +18,7 @@ from fsstore.formats.jsonl import Batch, freeze
 from fsstore.formats.names import Key
 from fsstore.log.reader import Depth, View
 from fsstore.log.tail import Tail
-from fsstore.log.writer import Delivery, Write
+from fsstore.log.write import Delivery, Write
 from fsstore.store.root import Root
 from fsstore.store.session import Session
 

@@ -12,7 +12,7 @@ from fsstore.backends.storage import Storage
 from fsstore.formats.jsonl import Entry, parse
 from fsstore.formats.order import Edit, Ref
 from fsstore.formats.redelivery import mark
-from fsstore.log.reader import stream
+from fsstore.log.streaming import stream
 from fsstore.log.tail import Tail
 
 SUBTYPE = "fsstore_gap"

@@ -24,7 +24,8 @@ from fsstore.log.reader import Depth
 from fsstore.log.reading import LifeEndedError
 from fsstore.log.removal import mark_deleted, remove
 from fsstore.log.survey import is_deleted
-from fsstore.log.writer import Log, Write
+from fsstore.log.write import Write
+from fsstore.log.writer import Log
 from fsstore.runtime import each, together
 from fsstore.store.api import FsSessionStore, operate
 from fsstore.store.deletion import sweep
