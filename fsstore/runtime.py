@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from dataclasses import dataclass, field
+from operator import length_hint
 from random import Random, SystemRandom
 from typing import Any, NamedTuple, TypeVar
 
@@ -94,4 +95,4 @@ async def each(job: Callable[[T], Awaitable[None]], items: Iterable[T], *, width
             for _ in waiting:
                 pass
 
-    await together(*(work() for _ in range(width)))
+    await together(*(work() for _ in range(min(width, length_hint(waiting, width)))))

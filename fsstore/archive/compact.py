@@ -209,7 +209,5 @@ async def _is_sound(storage: Storage, pack: Piece, birth: str) -> bool:
 
 
 def _refuse_damage(tail: Tail, faults: Iterable[Fault]) -> None:
-    accepted = tail.head.lost if tail.head else ()
-    for fault in faults:
-        if not fault.within(accepted):
-            raise DamagedLogError(str(fault))
+    if damage := tail.unaccepted(faults):
+        raise DamagedLogError(str(damage[0]))

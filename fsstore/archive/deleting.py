@@ -9,7 +9,7 @@ from fsstore.archive.integrity.examiner import Examiner
 from fsstore.backends.storage import Storage
 from fsstore.backends.versions import History, Lock, Version
 from fsstore.errors import ConfigurationError
-from fsstore.formats.names import INDEX, MARKER, SUMMARIES, Key, escape
+from fsstore.formats.names import MARKER, Key, index_name
 from fsstore.log.survey import survey
 from fsstore.runtime import each
 from fsstore.store.api import FsSessionStore, operate
@@ -74,7 +74,7 @@ class _Deletion:
         context, key, report = self._root.context, self._key, self._report
         places = [(context.logs, key.folder), (context.mutable, key.sidecar)]
         if purge:
-            places.append((context.mutable, f"{SUMMARIES}{escape(key.project)}/{INDEX}"))
+            places.append((context.mutable, index_name(key.project)))
         lives = await survey(context.logs, key.folder, page=None)
         refused = {} if self._dry_run else await self._delete()
         report.objects = len({name for life in lives for name in life.content} - refused.keys())

@@ -111,7 +111,7 @@ class _Export:
         # Transcripts first: a file that once stood in for one's metadata must not take its place.
         for kind in "sub", "files":
             parts = [part for part in (key, *lives) if part.kind == kind]
-            await each(write, parts, width=min(len(parts), LOGS_AT_ONCE))
+            await each(write, parts, width=LOGS_AT_ONCE)
 
     async def _log(self, log: Stored, taken: set[Path]) -> None:
         async def write(name: str, pieces: AsyncIterator[bytes], *, if_empty: bool = False) -> None:

@@ -13,7 +13,12 @@ from fsstore.archive.find import find_projects, select
 from fsstore.archive.progress import Meter, Progress
 from fsstore.backends.storage import Storage
 from fsstore.errors import InvalidInputError
-from fsstore.formats.names import INDEX, SUMMARIES, Key, escape, parse_log
+from fsstore.formats.names import (
+    Key,
+    birth_of,
+    index_name,
+    summaries_prefix,
+)
 from fsstore.log.reader import Depth
 from fsstore.log.removal import remove
 from fsstore.log.survey import Life, is_deleted, survey
@@ -140,9 +145,9 @@ class _Run:
     async def drop_index(self, project: str) -> None:
         """Remove the index of a project that has no session left."""
         mutable, checked = self._context.mutable, self._context.host.now()
-        prefix = f"{SUMMARIES}{escape(project)}/"
-        for stat in (await mutable.list(prefix)).objects:
-            if stat.name == prefix + INDEX and self._is_old(stat.modified) and not self._dry_run:
+        index = index_name(project)
+        for stat in (await mutable.list(summaries_prefix(project))).objects:
+            if stat.name == index and self._is_old(stat.modified) and not self._dry_run:
                 await self._remove(mutable, [stat.name], checked)
 
     async def _examine(self, session: Session) -> bool:
@@ -221,8 +226,7 @@ class _Run:
 
 def _is_dead(life: Life, main: Tail) -> bool:
     """Whether a life looks deleted or orphaned. `sweep` makes sure."""
-    parsed = parse_log(life.log)
-    return bool(life.marker or (parsed and parsed[1] not in ("", main.birth)))
+    return bool(life.marker) or birth_of(life.log) not in ("", main.birth)
 
 
 def _has_earlier_summary(session: Session, main: Tail) -> bool:

@@ -57,9 +57,7 @@ class Stored:
         self._insist(reading.faults)
 
     def _insist(self, met: list[Fault]) -> None:
-        head = self.view.tail.head
-        unaccepted = (fault for fault in met if not fault.within(head.lost if head else ()))
-        if faults := sorted({*self.view.faults, *unaccepted}):
+        if faults := sorted({*self.view.faults, *self.view.tail.unaccepted(met)}):
             raise damaged(self.root, self.key, faults)
 
 

@@ -13,11 +13,10 @@ from fsstore.cli.runner import Exit, command, confirm
 
 if TYPE_CHECKING:
     from fsstore import FsSessionStore
-    from fsstore.archive import Deleted, Repaired, Verification
+    from fsstore.archive import Deleted, Repaired, Retained, Verification
 
 app = Typer()
 
-_COLOURS = {"damaged": "red", "error": "red", "warning": "yellow", "ok": "green"}
 _MENDING = {"restore": "restored", "discard": "set aside", "mark": "marked", "rebuild": "rebuilt"}
 
 
@@ -135,13 +134,13 @@ async def doctor(store: "FsSessionStore", as_json: Json = False) -> Exit:
             if url != (url := check.url):
                 output.say(url, bold=True)
             line = f"  {check.outcome:8} {check.name:17} {check.message}"
-            output.say(line.rstrip(), fg=_COLOURS.get(check.outcome))
+            output.say(line.rstrip(), fg=output.COLOURS.get(check.outcome))
     return Exit.OK if ok else Exit.ATTENTION
 
 
 def _print_verification(report: "Verification") -> None:
     for flaw in report.flaws:
-        output.say(f"{flaw.status}: {flaw}", fg=_COLOURS.get(flaw.status))
+        output.say(f"{flaw.status}: {flaw}", fg=output.COLOURS.get(flaw.status))
     failures = [flaw for flaw in report.flaws if flaw.is_failure]
     extent = f"{plural(report.objects, 'object')}, {output.size(report.size)}"
     verdict = plural(len(failures), "fault") if failures else "no damage"
@@ -183,16 +182,11 @@ def _print_deletion(report: "Deleted", purge: bool, dry_run: bool) -> None:
         output.say(f"The bucket is versioned, and {count}. --purge removes them.")
     if report.retained:
         output.say(f"The session {'would be' if dry_run else 'is'} hidden, but storage keeps:")
-        rows = [
-            (
-                "a hold ends"
-                if kept.held
-                else output.when(kept.until)
-                if kept.until
-                else "unknown",
-                kept.reason,
-                kept.url,
-            )
-            for kept in report.retained
-        ]
+        rows = [(_until(kept), kept.reason, kept.url) for kept in report.retained]
         output.table(("UNTIL", "REASON", "OBJECT"), rows)
+
+
+def _until(kept: "Retained") -> str:
+    if kept.held:
+        return "a hold ends"
+    return output.when(kept.until) if kept.until else "unknown"

@@ -18,6 +18,8 @@ from typing import Any
 
 import typer
 
+COLOURS = {"damaged": "red", "error": "red", "warning": "yellow", "ok": "green"}
+
 # Controls but tab and line feed, bidirectional overrides, line separators, and lone surrogates.
 _UNSAFE = re.compile(
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"

@@ -235,9 +235,8 @@ def _show_next_step(change: "TtlChange") -> None:
 
 
 def _show_findings(findings: Sequence["Finding"], *, err: bool = False) -> None:
-    colours = {"error": "red", "warning": "yellow", "note": None}
     for level, message in findings:
-        output.say(f"{level}: {message}", err=err, fg=colours[level])
+        output.say(f"{level}: {message}", err=err, fg=output.COLOURS.get(level))
 
 
 def _show_sessions(verb: str, sessions: Sequence["IdleSession"], err: bool) -> None:

@@ -57,11 +57,11 @@ class Key(NamedTuple):
     @property
     def folder(self) -> str:
         """The prefix of all of the session's logs."""
-        return f"{SESSIONS}{escape(self.project)}/{escape(self.session)}/"
+        return f"{sessions_prefix(self.project)}{escape(self.session)}/"
 
     @property
     def sidecar(self) -> str:
-        return f"{SUMMARIES}{escape(self.project)}/{escape(self.session)}.json"
+        return f"{summaries_prefix(self.project)}{escape(self.session)}.json"
 
     def branches(self, birth: str) -> str:
         """The prefix of the session's logs of this kind. They end with the main log's life."""
@@ -111,6 +111,18 @@ def unescape(name: str) -> str | None:
     return part if part and escape(part) == name else None
 
 
+def sessions_prefix(project: str) -> str:
+    return f"{SESSIONS}{escape(project)}/"
+
+
+def summaries_prefix(project: str) -> str:
+    return f"{SUMMARIES}{escape(project)}/"
+
+
+def index_name(project: str) -> str:
+    return summaries_prefix(project) + INDEX
+
+
 def parse_log(prefix: str) -> tuple[Key, str] | None:
     """The key and the birth that `Key.log` made this prefix from."""
     if not (match := _LOG.fullmatch(prefix)):
@@ -120,6 +132,20 @@ def parse_log(prefix: str) -> tuple[Key, str] | None:
     if project is None or session is None or subpath is None:
         return None
     return Key(project, session, subpath, "files" if match[3] == "files" else "sub"), match[4] or ""
+
+
+def birth_of(log: str) -> str:
+    """The birth of the main log that this log hangs from. Empty if it hangs from none."""
+    parsed = parse_log(log)
+    return parsed[1] if parsed else ""
+
+
+def folder_of(name: str) -> str:
+    return name[: name.rfind("/") + 1]
+
+
+def log_of(folder: str) -> str:
+    return folder_of(folder.removesuffix("/"))
 
 
 def life_folder(log: str, life: int) -> str:

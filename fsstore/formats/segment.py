@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from fsstore.formats.jsonl import MAX_BATCH_BYTES, Dialect, Entry, parse
-from fsstore.formats.names import SEGMENT, Piece
+from fsstore.formats.names import SEGMENT, Piece, folder_of
 from fsstore.formats.order import Edit
 from fsstore.formats.seal import CorruptError, expand, is_time, seal, unseal
 
@@ -83,7 +83,7 @@ def decode(piece: Piece, data: bytes) -> list[Segment]:
     """The segments in an object, each verified and each where its header says it belongs."""
     if piece.rank != SEGMENT:
         data = expand(data, min(piece.size, MAX_PACK_BYTES))
-    folder = piece.name[: piece.name.rfind("/") + 1]
+    folder = folder_of(piece.name)
     segments, start = [], 0
     for number in range(piece.first, piece.last + 1):
         fields, end = unseal("segment", data, start)

@@ -153,9 +153,7 @@ async def read_life(
         times = (piece.modified for piece in life.pieces if piece.last >= tail.next)
         tail.active = max(tail.active, *times)
         tail.next, tail.prev, tail.ended = life.last + 1, None, False
-    accepted = tail.head.lost if tail.head else ()
-    faults = [fault for fault in reading.faults if not fault.within(accepted)]
-    return View(tail, faults, _transcript(headers, batches), unwitnessed)
+    return View(tail, tail.unaccepted(reading.faults), _transcript(headers, batches), unwitnessed)
 
 
 async def _read_once(fetcher: Fetcher, log: str, depth: Depth, summon: Summons) -> View | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from itertools import compress
 from operator import attrgetter
 
 from fsstore.backends.base import Stat
@@ -9,6 +10,7 @@ from fsstore.backends.storage import PAGE_SIZE, Storage
 from fsstore.formats import names
 from fsstore.formats.names import SEGMENT, SMALLEST, Piece
 from fsstore.formats.segment import marks
+from fsstore.runtime import together
 
 SHORT_PAGE = 40
 """Enough for the packs that a log of a thousand appends is read from."""
@@ -93,6 +95,13 @@ async def newest(storage: Storage, log: str, *, page: int | None = PAGE_SIZE) ->
 async def is_deleted(storage: Storage, folder: str) -> bool:
     blob = await storage.get(folder + names.MARKER)
     return blob is not None and marks(blob.data, folder)
+
+
+async def deleted_among(storage: Storage, lives: Iterable[Life]) -> list[Life]:
+    """Those whose listed marker proves to be their own."""
+    marked = [life for life in lives if life.marker]
+    deleted = await together(*(is_deleted(storage, life.folder) for life in marked))
+    return list(compress(marked, deleted))
 
 
 def tile(pieces: Iterable[Piece], start: int = 0) -> list[Piece]:

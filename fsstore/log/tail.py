@@ -1,13 +1,14 @@
 """What a store knows of a log: enough to append to it without reading it again."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from fsstore.backends.base import Blob
 from fsstore.backends.storage import Storage
 from fsstore.formats.names import SEGMENT, Piece, life_folder, segment_name
 from fsstore.formats.redelivery import Outline, Seen, mark
-from fsstore.formats.segment import Header, Segment
-from fsstore.log.reading import Fetcher, Reading
+from fsstore.formats.segment import Header, Segment, Span
+from fsstore.log.reading import Fault, Fetcher, Reading
 from fsstore.log.survey import Life
 from fsstore.runtime import Moment
 
@@ -50,10 +51,18 @@ class Tail:
         return (self.head and self.head.dated) or self.active
 
     @property
+    def lost(self) -> tuple[Span, ...]:
+        """The segments whose loss a repair has accepted."""
+        return self.head.lost if self.head else ()
+
+    @property
     def weight(self) -> int:
         """Roughly the bytes of memory held."""
         held = sum(len(blob.data) + 400 for blob in self.recent.values()) + 400 * len(self.tiles)
         return 2000 + held + sum(known.weight for known in (self.seen, self.outline) if known)
+
+    def unaccepted(self, faults: Iterable[Fault]) -> list[Fault]:
+        return [fault for fault in faults if not fault.within(self.lost)]
 
     def absorb(self, segment: Segment) -> None:
         """Take in the next intact segment."""

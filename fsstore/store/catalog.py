@@ -10,7 +10,16 @@ from typing import NamedTuple
 from fsstore.backends.base import Stat
 from fsstore.backends.storage import MAX_REQUESTS
 from fsstore.errors import FsStoreError
-from fsstore.formats.names import INDEX, SESSIONS, SUMMARIES, Key, escape, unescape
+from fsstore.formats.names import (
+    INDEX,
+    SESSIONS,
+    SUMMARIES,
+    Key,
+    index_name,
+    sessions_prefix,
+    summaries_prefix,
+    unescape,
+)
 from fsstore.formats.seal import CorruptError
 from fsstore.formats.sidecar import Row, Sidecar, decode_index, decode_sidecar, encode_index
 from fsstore.runtime import MINUTE, NEVER, TRUST, Moment, both, each
@@ -116,7 +125,7 @@ class Catalog:
                 return
 
     async def _session_folders(self, project: str) -> set[str]:
-        return await self._folders(f"{SESSIONS}{escape(project)}/")
+        return await self._folders(sessions_prefix(project))
 
     async def _folders(self, prefix: str) -> set[str]:
         listing = await self._context.logs.list(prefix, delimited=True)
@@ -124,7 +133,7 @@ class Catalog:
 
     async def _stats(self, project: str) -> tuple[dict[str, Stat], str | None]:
         """The project's sidecars, and the version of its index."""
-        prefix = f"{SUMMARIES}{escape(project)}/"
+        prefix = summaries_prefix(project)
         stats, version = {}, None
         for stat in (await self._context.mutable.list(prefix)).objects:
             leaf = stat.name[len(prefix) :]
@@ -136,12 +145,12 @@ class Catalog:
 
     async def _index(self, project: str) -> _Index:
         fresh = self._context.host.since(self._last.read) < TRUST
-        if fresh and self._last.name == _index_name(project):
+        if fresh and self._last.name == index_name(project):
             return self._last
         return await self._read_index(project)
 
     async def _read_index(self, project: str) -> _Index:
-        index = _Index(_index_name(project), read=self._context.host.now())
+        index = _Index(index_name(project), read=self._context.host.now())
         if blob := await self._context.mutable.get(index.name):
             index.version = blob.version
             try:
@@ -163,7 +172,7 @@ class Catalog:
                     index.unsaved += 1
 
         changed = [session for session in stats if session not in rows]
-        await each(fetch, changed, width=min(len(changed), MAX_REQUESTS))
+        await each(fetch, changed, width=MAX_REQUESTS)
         return rows
 
     async def _save(self, index: _Index, rows: dict[str, Row], horizon: float) -> None:
@@ -186,10 +195,6 @@ class Catalog:
         if version:
             index.version = version
         return version is not None
-
-
-def _index_name(project: str) -> str:
-    return f"{SUMMARIES}{escape(project)}/{INDEX}"
 
 
 def _parts(folders: list[str], prefix: str, suffix: str) -> set[str]:

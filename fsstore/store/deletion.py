@@ -1,10 +1,10 @@
 """Deleting a session or one of its logs: first hide it, then remove what it held."""
 
-from fsstore.formats.names import Key, parse_log
+from fsstore.formats.names import Key, birth_of
 from fsstore.log.reader import Depth
 from fsstore.log.removal import mark_deleted, remove
-from fsstore.log.survey import Life, is_deleted, survey
-from fsstore.runtime import each, together
+from fsstore.log.survey import Life, deleted_among, survey
+from fsstore.runtime import each
 from fsstore.store.session import Session
 
 
@@ -36,15 +36,14 @@ async def sweep(session: Session) -> dict[str, str]:
     lives = await survey(storage, session.key.folder, page=None)
     if not any(life.content for life in lives):
         return {}
-    marked = [life for life in lives if life.marker]
-    deleted = await together(*(is_deleted(storage, life.folder) for life in marked))
-    ended = {life.log: life.number for life, gone in zip(marked, deleted, strict=True) if gone}
+    ended = {life.log: life.number for life in await deleted_among(storage, lives)}
+    has_branches = any(birth_of(life.log) for life in lives)
     # Read after the listing, so that no log in the listing can hang from a later life.
-    main = await session.read_main(Depth.HEAD) if any(map(_birth, lives)) else None
+    main = await session.read_main(Depth.HEAD) if has_branches else None
     sure = main and (not main.faults or await session.is_over(main.tail))
 
     def is_orphan(life: Life) -> bool:
-        return bool(main and sure and _birth(life) not in ("", main.tail.birth))
+        return bool(main and sure and birth_of(life.log) not in ("", main.tail.birth))
 
     dead = [
         life
@@ -54,8 +53,3 @@ async def sweep(session: Session) -> dict[str, str]:
     unmarked = (life.folder for life in dead if not life.marker)
     await each(lambda folder: mark_deleted(storage, folder, checked), unmarked, width=16)
     return await remove(storage, [name for life in dead for name in life.content], checked)
-
-
-def _birth(life: Life) -> str:
-    parsed = parse_log(life.log)
-    return parsed[1] if parsed else ""

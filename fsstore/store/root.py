@@ -57,7 +57,7 @@ class Root:
             for key, summary in self.context.unsaved.items()
             if project in (None, key.project) and (summary.urgent or not urgent)
         ]
-        await each(lambda summary: summary.flush(), owed, width=min(len(owed), 32))
+        await each(lambda summary: summary.flush(), owed, width=32)
 
     def _keep(self, session: Session, weight: int) -> None:
         _, before = self._sessions.pop(session.key, (None, 0))

@@ -16,7 +16,7 @@ from fsstore.log.packing import repack
 from fsstore.log.reader import Depth, View, read_life
 from fsstore.log.reading import WINDOW_BYTES, Fetcher, LifeEndedError
 from fsstore.log.removal import clear, mark_deleted
-from fsstore.log.survey import Life, is_deleted, survey
+from fsstore.log.survey import Life, deleted_among, is_deleted, survey
 from fsstore.log.tail import Tail
 from fsstore.log.write import Write
 from fsstore.log.writer import Log
@@ -262,7 +262,5 @@ class Session:
         storage = self.context.logs
         lives = await survey(storage, self.key._replace(kind=kind).branches(birth))
         found = {parsed[0]: life for life in lives if (parsed := parse_log(life.log))}
-        marked = [key for key, life in found.items() if life.marker]
-        deleted = await together(*(is_deleted(storage, found[key].folder) for key in marked))
-        gone = {key for key, is_gone in zip(marked, deleted, strict=True) if is_gone}
-        return {key: life for key, life in found.items() if key not in gone}
+        gone = {life.folder for life in await deleted_among(storage, found.values())}
+        return {key: life for key, life in found.items() if life.folder not in gone}

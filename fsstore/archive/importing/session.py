@@ -93,7 +93,7 @@ class SessionImport:
             await each(
                 lambda part: self._part(session, part, opened.changed),
                 opened.others,
-                width=min(len(opened.others), LOGS_AT_ONCE),
+                width=LOGS_AT_ONCE,
             )
             if not self._failed:
                 await main.record(source | {"stamp": stamp})

@@ -10,10 +10,11 @@ from itertools import groupby
 from fsstore.archive.integrity.chain import Chain, Copy, by_folder, merge
 from fsstore.archive.integrity.evidence import Evidence
 from fsstore.archive.integrity.flaws import Flaw, Remedy, Status
-from fsstore.formats.names import MARKER, SEGMENT, Piece, parse_log, segment_name
+from fsstore.formats.names import MARKER, SEGMENT, Piece, birth_of, parse_log, segment_name
 from fsstore.formats.segment import Span
 from fsstore.formats.settings import Settings
 from fsstore.formats.sidecar import Sidecar
+from fsstore.log.reading import Fault
 from fsstore.log.survey import Life
 from fsstore.runtime import DAY, TRUST
 
@@ -97,8 +98,8 @@ class Audit:
         if any(life.marker or life.folder in self._copies for life in lives):
             return None
         attached = (life for life in self.evidence.lives if life.pieces and not life.marker)
-        written = [(max(p.modified for p in life.pieces), parse_log(life.log)) for life in attached]
-        births = [(time, parsed[1]) for time, parsed in written if parsed and parsed[1]]
+        written = [(max(p.modified for p in life.pieces), birth_of(life.log)) for life in attached]
+        births = [(time, birth) for time, birth in written if birth]
         if not births or (self._sidecar and self._sidecar.deleted):
             return None
         time, birth = max(births)
@@ -196,19 +197,21 @@ class Audit:
     def _find_losses(
         self, life: Life, chain: Chain, wrong: dict[str, str], gaps: list[Span]
     ) -> None:
-        losses = [(span, *_blame(life, wrong, span[0])) for span in gaps]
+        losses = [Fault(first, last, *_blame(life, wrong, first)) for first, last in gaps]
         for number in chain.altered | chain.displaced:
             name = segment_name(life.folder, number)
             if number in chain.altered:
-                losses.append(((number, number), name, "is not the segment that was written"))
+                losses.append(Fault(number, number, name, "is not the segment that was written"))
             elif not self._may_be_gone(chain, chain.segments[number]):
                 reason = "has taken the place of another batch, which only an old version holds"
-                losses.append(((number, number), name, reason))
+                losses.append(Fault(number, number, name, reason))
         accepted = chain.head.lost if chain.head else ()
-        for (first, last), name, reason in losses:
-            known = any(start <= first and last <= end for start, end in accepted)
-            remedy: Remedy = "none" if known else "accept"
-            self._add(name, reason, remedy, "accepted" if known else "damaged", (first, last))
+        for loss in losses:
+            span = loss.first, loss.last
+            if loss.within(accepted):
+                self._add(loss.name, loss.reason, "none", "accepted", span)
+            else:
+                self._add(loss.name, loss.reason, "accept", "damaged", span)
 
     def _find_restorable(self, life: Life, chain: Chain, wrong: dict[str, str]) -> None:
         copies = self._copies.get(life.folder, ())

@@ -9,7 +9,7 @@ from fsstore.archive.integrity.chain import Copy
 from fsstore.archive.lanes import Lanes
 from fsstore.backends.versions import History, Version
 from fsstore.errors import ConfigurationError
-from fsstore.formats.names import MARKER, SEGMENT, Key, Piece, parse_piece, segment_name
+from fsstore.formats.names import MARKER, SEGMENT, Key, Piece, folder_of, parse_piece, segment_name
 from fsstore.formats.seal import CorruptError, expand, unseal
 from fsstore.formats.segment import MAX_PACK_BYTES, Segment, decode, marks
 from fsstore.formats.sidecar import Row, decode_sidecar
@@ -68,7 +68,7 @@ class Collector:
                     removed.add(piece.name)
 
         pieces = [piece for life in evidence.lives for piece in life.pieces]
-        await each(read, pieces, width=min(len(pieces), OBJECTS_AT_ONCE))
+        await each(read, pieces, width=OBJECTS_AT_ONCE)
         for life in evidence.lives:
             life.pieces = [piece for piece in life.pieces if piece.name not in removed]
             await self._read_marker(evidence, life)
@@ -147,10 +147,6 @@ def segments_in(data: bytes) -> Iterator[Segment]:
 
 def piece_of(version: Version) -> Piece | None:
     return parse_piece(version.name, version.size or 0, version.id, version.modified)
-
-
-def folder_of(name: str) -> str:
-    return name[: name.rfind("/") + 1]
 
 
 def _count(evidence: Evidence, data: bytes) -> None:

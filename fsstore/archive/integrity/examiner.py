@@ -4,12 +4,18 @@ from collections.abc import Sequence
 
 from fsstore.archive.find import select
 from fsstore.archive.integrity.audit import Audit
-from fsstore.archive.integrity.evidence import Collector, Evidence, folder_of, piece_of
+from fsstore.archive.integrity.evidence import Collector, Evidence, piece_of
 from fsstore.archive.integrity.flaws import Flaw
 from fsstore.backends.versions import Version
 from fsstore.errors import InvalidInputError
 from fsstore.formats.jsonl import fingerprint
-from fsstore.formats.names import INDEX, SESSIONS, SUMMARIES, Key, escape, unescape
+from fsstore.formats.names import (
+    SESSIONS,
+    Key,
+    folder_of,
+    index_name,
+    unescape,
+)
 from fsstore.formats.seal import CorruptError
 from fsstore.formats.sidecar import Row, decode_index
 from fsstore.runtime import TRUST
@@ -53,7 +59,7 @@ class Examiner:
 
     async def audit_index(self, project: str, seen: dict[str, Mark]) -> list[Flaw]:
         """An index may lack a session or lag. What it says of a sidecar's version must be so."""
-        name = f"{SUMMARIES}{escape(project)}/{INDEX}"
+        name = index_name(project)
         if (blob := await self._context.mutable.get(name)) is None:
             return []
         try:

@@ -2,6 +2,8 @@
 
 from typing import Literal, NamedTuple
 
+from fsstore.log.reading import Fault
+
 Status = Literal["damaged", "accepted", "lagging"]
 """Only `damaged` is a failure. `accepted` is a loss that a repair has recorded in the log."""
 
@@ -30,8 +32,7 @@ class Flaw(NamedTuple):
     """The segments concerned, or -1."""
 
     def __str__(self) -> str:
-        more = f" (segments {self.first} to {self.last})" if self.last > self.first else ""
-        return f"{self.name} {self.reason}{more}"
+        return str(Fault(self.first, self.last, self.name, self.reason))
 
     @property
     def is_failure(self) -> bool:

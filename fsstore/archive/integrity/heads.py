@@ -13,7 +13,7 @@ from typing import NamedTuple
 from fsstore.archive.integrity.audit import Audit
 from fsstore.archive.integrity.flaws import Flaw
 from fsstore.errors import InvalidInputError
-from fsstore.formats.names import Key, parse_log
+from fsstore.formats.names import Key, log_of, parse_log
 from fsstore.formats.seal import FORMAT
 
 
@@ -29,7 +29,7 @@ class Head(NamedTuple):
 
     @property
     def key(self) -> Key:
-        if parsed := parse_log(self.folder[: self.folder.rfind("/", 0, -1) + 1]):
+        if parsed := parse_log(log_of(self.folder)):
             return parsed[0].main
         raise ValueError("not the folder of a life")
 

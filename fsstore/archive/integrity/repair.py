@@ -10,7 +10,7 @@ from hashlib import sha256
 
 from fsstore.archive.integrity.audit import Audit
 from fsstore.archive.integrity.chain import Copy, merge
-from fsstore.archive.integrity.evidence import folder_of, segments_in
+from fsstore.archive.integrity.evidence import segments_in
 from fsstore.archive.integrity.examiner import Examiner, mark_of
 from fsstore.archive.integrity.flaws import Flaw, Remedy
 from fsstore.archive.integrity.relink import relink
@@ -18,7 +18,7 @@ from fsstore.backends.storage import Storage
 from fsstore.backends.versions import Version
 from fsstore.errors import ConfigurationError, UnavailableError
 from fsstore.formats.jsonl import freeze
-from fsstore.formats.names import ASIDE, Key, parse_log, segment_name
+from fsstore.formats.names import ASIDE, Key, folder_of, log_of, parse_log, segment_name
 from fsstore.formats.segment import Segment, Span
 from fsstore.log.reader import Depth
 from fsstore.log.reading import LifeEndedError
@@ -185,7 +185,7 @@ class _Repair:
             except ConfigurationError as error:
                 self._report.refused[name] = str(error)
 
-        await each(write, segments, width=min(len(segments), 16))
+        await each(write, segments, width=16)
 
     async def _set_aside(self, storage: Storage, name: str, home: str) -> str | None:
         """Copy an object to where no reader looks. It goes when the life `home` is deleted."""
@@ -232,7 +232,7 @@ class _Repair:
             note = Write.note(
                 self._context.host.new_id(),
                 tail,
-                lost=merge([*lost, *(tail.head.lost if tail.head else ())]),
+                lost=merge([*lost, *tail.lost]),
                 edits=tuple(edits),
                 edited=bool(edits or (tail.head and tail.head.edited)),
                 birth=chain.birth or self._context.host.new_id(),
@@ -254,17 +254,13 @@ def _wanting(audit: Audit, *remedies: Remedy) -> Iterator[Flaw]:
     return (flaw for flaw in audit.flaws if flaw.remedy in remedies)
 
 
-def _log_of(folder: str) -> str:
-    return folder_of(folder.removesuffix("/"))
-
-
 def _key_of(folder: str) -> Key:
-    parsed = parse_log(_log_of(folder))
+    parsed = parse_log(log_of(folder))
     assert parsed, "only a log that fsstore named can be live"
     return parsed[0]
 
 
 def _home(audit: Audit, name: str) -> str:
     """The life that counts in an object's log: a copy in any other might pass for a new life."""
-    life = audit.homes.get(_log_of(folder_of(name)))
+    life = audit.homes.get(log_of(folder_of(name)))
     return life.folder if life else folder_of(name)

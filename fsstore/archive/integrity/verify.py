@@ -9,7 +9,7 @@ from fsstore.archive.integrity.flaws import Flaw
 from fsstore.archive.integrity.heads import Head, contradictions, heads_of
 from fsstore.archive.lanes import SESSIONS_AT_ONCE
 from fsstore.archive.progress import Meter, Progress
-from fsstore.formats.names import SESSIONS, Key, escape
+from fsstore.formats.names import SESSIONS, Key, sessions_prefix
 from fsstore.runtime import each
 from fsstore.store.api import FsSessionStore, operate
 from fsstore.store.root import Root
@@ -64,7 +64,7 @@ async def _verify(
     marks: dict[str, dict[str, Mark]] = {}
     if not names:
         marks = {found: {} for found in await find_projects(root, project)}
-        prefix = SESSIONS if project is None else f"{SESSIONS}{escape(*marks)}/"
+        prefix = SESSIONS if project is None else sessions_prefix(*marks)
         versioned = await examiner.versioned_sessions(prefix)
         keys = keys | versioned | {key for key in saved if key.folder.startswith(prefix)}
     meter = Meter(progress, len(keys))
