@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Sequence
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 
 from fsstore.errors import FsStoreError, UnavailableError
 from fsstore.formats.jsonl import parse
@@ -49,22 +49,26 @@ class Summary:
 
     async def after_append(self, tail: Tail, at_hand: Sequence[Segment]) -> None:
         # A listing orders sessions by their sidecars, so only the latest session's may wait.
-        may_wait = self._context.last_appended == self._key
+        latest = self._context.last_appended == self._key
         self._context.last_appended = self._key
-        await self._follow(tail, may_wait=may_wait, thorough=False, at_hand=at_hand)
+        async with self._following(tail):
+            sidecar = await self._fold(tail, at_hand, thorough=False)
+            if not (latest and self._may_wait(sidecar)):
+                await self._save(tail, sidecar, patient=False)
 
     async def after_read(self, tail: Tail, at_hand: Sequence[Segment] = ()) -> Sidecar | None:
         """Mend a sidecar that lags. Returns the right one, even to a reader that cannot write."""
-        if tail.next:
-            owed = self._key in self._context.unsaved
-            await self._follow(
-                tail, may_wait=True, thorough=True, level=logging.INFO, at_hand=at_hand
-            )
-            if not (owed or self.urgent):  # a reader leaves nothing to write at close
-                self._settle()
-            return self._furthest(tail, ahead=True)
-        await self.after_end(tail)
-        return None
+        if not tail.next:
+            await self.after_end(tail)
+            return None
+        owed = self._key in self._context.unsaved
+        async with self._following(tail, refusal=logging.INFO):
+            sidecar = await self._fold(tail, at_hand, thorough=True)
+            if not self._may_wait(sidecar):
+                await self._save(tail, sidecar, patient=False)
+        if not (owed or self.urgent):  # a reader leaves nothing to write at close
+            self._settle()
+        return self._furthest(tail)
 
     async def after_end(self, tail: Tail) -> None:
         """Bury what a delete or a prune that stopped halfway has left of the summary."""
@@ -77,8 +81,9 @@ class Summary:
 
     async def flush(self) -> None:
         """Write what was put off."""
-        if self._tail:
-            await self._follow(self._tail, may_wait=False, thorough=True, patient=True)
+        if tail := self._tail:
+            async with self._following(tail, outage=logging.WARNING):
+                await self._save(tail, await self._fold(tail, thorough=True), patient=True)
 
     async def rebuild(self, tail: Tail) -> None:
         """Replace the sidecar, whatever it says, with a fold of the log from its start."""
@@ -99,41 +104,38 @@ class Summary:
             while not await self._may_stay(life, birth):
                 await self._swap(tombstone, patient=True)
 
-    async def _follow(
-        self,
-        tail: Tail,
-        *,
-        may_wait: bool,
-        thorough: bool,
-        patient: bool = False,
-        level: int = logging.WARNING,
-        at_hand: Sequence[Segment] = (),
-    ) -> None:
+    @asynccontextmanager
+    async def _following(
+        self, tail: Tail, *, outage: int = logging.INFO, refusal: int = logging.WARNING
+    ) -> AsyncIterator[None]:
+        """A turn at bringing the sidecar up to `tail`. It is owed until a save settles it.
+
+        A failure is only logged: an outage, which is tried again, or a refusal, at these levels.
+        """
         async with self._lock:
             self._tail = tail
             self._context.unsaved[self._key] = self
             try:
-                sidecar = await self._fold(tail, at_hand, thorough=thorough)
-                if may_wait and not self.urgent and self._is_close_to(sidecar):
-                    return
-                await self._save(tail, sidecar, patient=patient)
+                yield
             except UnavailableError as error:
                 self.urgent = True
-                logger.log(level if patient else logging.INFO, "A summary lags: %s", error)
+                logger.log(outage, "A summary lags: %s", error)
                 if not self._retrying:
                     self._retrying = True
                     self._context.host.spawn(self._retry())
             except (FsStoreError, CorruptError) as error:
                 self._settle()
-                logger.log(level, "%s was not brought up to date: %s", self._key.sidecar, error)
+                logger.log(refusal, "%s was not brought up to date: %s", self._key.sidecar, error)
 
     async def _retry(self) -> None:
         try:
             # One try each time: appends wait for the lock, and must not wait out a throttle.
             for pause in 1, 1, 2, 4, 8:
                 await asyncio.sleep(pause * QUIET_SECONDS)
-                if self.urgent and self._tail:
-                    await self._follow(self._tail, may_wait=False, thorough=False)
+                if self.urgent and (tail := self._tail):
+                    async with self._following(tail):
+                        sidecar = await self._fold(tail, thorough=False)
+                        await self._save(tail, sidecar, patient=False)
                 if not self.urgent:
                     return
             logger.warning("%s lags until the session is next used.", self._key.sidecar)
@@ -154,13 +156,13 @@ class Summary:
             return False
         return not await is_deleted(context.logs, life_folder(self._key.log(), stored.life))
 
-    def _furthest(self, tail: Tail, *, ahead: bool = False) -> Sidecar | None:
+    def _furthest(self, tail: Tail) -> Sidecar | None:
         """The sidecar of this life that has come furthest, here or in storage."""
         ours = (
             sidecar
             for sidecar in (self._folded, self.stored)
             if sidecar and (sidecar.life, sidecar.birth) == (tail.life, tail.birth)
-            if not sidecar.deleted and (ahead or sidecar.last < tail.next)
+            if not sidecar.deleted
         )
         return max(ours, key=lambda sidecar: sidecar.last, default=None)
 
@@ -171,7 +173,7 @@ class Summary:
         storage, with_sdk = self._context.logs, await can_fold()
         # Appends go on while this waits for storage, so the point to reach is fixed first.
         goal = Sidecar(tail.life, tail.birth, tail.next - 1, tail.prev, tail.active, tail.dated)
-        if (sidecar := self._furthest(tail, ahead=True)) is None:
+        if (sidecar := self._furthest(tail)) is None:
             sidecar = Sidecar(tail.life, tail.birth)
         goal = max(sidecar, goal, key=lambda candidate: candidate.last)
         async for segment in self._segments(tail, sidecar.last + 1, goal.last, at_hand):
@@ -205,11 +207,12 @@ class Summary:
         async for segment in tail.reading(self._context.logs, first, last):
             yield segment
 
-    def _is_close_to(self, sidecar: Sidecar) -> bool:
+    def _may_wait(self, sidecar: Sidecar) -> bool:
         """Whether a listing would show the same with the stored sidecar as with this one."""
         stored = self.stored
         return (
-            stored is not None
+            not self.urgent
+            and stored is not None
             and (stored.birth, stored.content) == (sidecar.birth, sidecar.content)
             and abs(sidecar.time - stored.time) < QUIET_SECONDS
             and abs(sidecar.dated - stored.dated) < QUIET_SECONDS
@@ -255,5 +258,6 @@ def _supersedes(stored: Sidecar | None, sidecar: Sidecar) -> bool:
     def progress(of: Sidecar) -> tuple[bool, int, bool, bool]:
         return of.deleted, of.last, not of.stale, of.data is not None
 
-    same_log = stored is not None and (stored.life, stored.birth) == (sidecar.life, sidecar.birth)
-    return stored is not None and same_log and progress(stored) >= progress(sidecar)
+    if stored is None or (stored.life, stored.birth) != (sidecar.life, sidecar.birth):
+        return False
+    return progress(stored) >= progress(sidecar)
