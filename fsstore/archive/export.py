@@ -66,7 +66,7 @@ async def export_sessions(
         meter = Meter(progress, len(keys))
 
         async def visit(key: Key) -> None:
-            await export.session(key, since, hidden=hidden or bool(sessions))
+            await export.session(key, since, named=bool(sessions), hidden=hidden)
             meter.advance()
 
         await each(visit, keys, width=SESSIONS_AT_ONCE)
@@ -86,9 +86,12 @@ class _Export:
     report: ExportReport = field(default_factory=ExportReport)
     lanes: Lanes = field(default_factory=Lanes)
 
-    async def session(self, key: Key, since: datetime | None, *, hidden: bool) -> None:
+    async def session(self, key: Key, since: datetime | None, *, named: bool, hidden: bool) -> None:
         held = await look(self.root, key)
-        if held is None or (held.state != "live" and not hidden):
+        if held is None and named:
+            message = "It is gone: nothing of it is stored."
+            self.report.notices.append(Notice("failed", key.session, message))
+        if held is None or (held.state != "live" and not (named or hidden)):
             return
         if since and held.main.tail.dated < since.timestamp():
             return
@@ -100,13 +103,17 @@ class _Export:
         taken: set[Path] = set()
 
         async def write(part: Key) -> None:
+            name = "/".join(filter(None, part[:3]))
             try:
                 if part.subpath:
                     await self._log(await Stored.branch(self.root, part, lives[part]), taken)
                 else:
                     await self._log(Stored.main(self.root, held), taken)
-            except (OSError, InvalidInputError, DamagedLogError, LifeEndedError) as error:
-                self.report.notices.append(Notice.failure("/".join(filter(None, part[:3])), error))
+            except OSError as error:
+                message = f"Cannot write it under {self.base}: {error.strerror}."
+                self.report.notices.append(Notice("failed", name, message))
+            except (InvalidInputError, DamagedLogError, LifeEndedError) as error:
+                self.report.notices.append(Notice.failure(name, error))
 
         # Transcripts first: a file that once stood in for one's metadata must not take its place.
         for kind in "sub", "files":

@@ -10,6 +10,7 @@ from fsstore.cli import output
 from fsstore.cli.options import DryRun, Json, Project, SessionId, Yes
 from fsstore.cli.output import plural
 from fsstore.cli.runner import Exit, command, confirm
+from fsstore.errors import ConfigurationError
 
 if TYPE_CHECKING:
     from fsstore import FsSessionStore
@@ -43,6 +44,9 @@ async def verify(
         report = await archive.verify(
             store, sessions or (), project=project, against=heads, progress=progress
         )
+    if report.ok and not (report.objects or heads or sessions or project):
+        # A mistyped prefix or an unmounted disk must not pass for a sound archive.
+        raise ConfigurationError(f"{store.url} holds nothing to verify. Check --store.")
     if as_json:
         fields = "ok", "sessions", "objects", "size", "flaws", "versions_denied"
         output.print_json({name: getattr(report, name) for name in fields})

@@ -1,6 +1,8 @@
 """From an `async def` that takes a store to a subcommand with options and an exit code."""
 
 import inspect
+import os
+import sys
 from collections.abc import Awaitable, Callable
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any
@@ -27,6 +29,7 @@ class Exit(IntEnum):
     CONFIGURATION = 3
     UNAVAILABLE = 4
     STOPPED = 130  # interrupted, or not confirmed
+    PIPE_CLOSED = 141  # what a shell reports for any command that `| head` cuts short
 
 
 Job = Callable[..., Awaitable[Exit | None]]
@@ -86,7 +89,8 @@ def _run(job: Callable[["FsSessionStore"], Awaitable[Exit | None]], where: dict[
         output.error(str(error))
         return next((c for kind, c in _CODES.items() if isinstance(error, kind)), Exit.ATTENTION)
     except BrokenPipeError:
-        raise  # as under `| head`, which typer ends quietly
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the flush at exit
+        return Exit.PIPE_CLOSED
     except OSError as error:
         output.error(f"{error.filename}: {error.strerror}." if error.filename else str(error))
         return Exit.CONFIGURATION

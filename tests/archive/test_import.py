@@ -127,13 +127,15 @@ async def test_any_level_of_the_agents_folders_can_be_given(store, config, path)
     [
         ("nowhere", "does not exist"),
         ("empty", "holds no sessions"),
-        (f"projects/{PROJECT}/{SESSION}/tool-results/text.txt", "not a transcript"),
-        (f"projects/{PROJECT}/{SESSION}/subagents/agent-a1.jsonl", "is a subagent's"),
+        ("settings.json", "not a transcript"),
+        (f"projects/{PROJECT}/{SESSION}/tool-results/text.txt", f"Import .*/{SESSION}.jsonl"),
+        (f"projects/{PROJECT}/{SESSION}/subagents/agent-a1.jsonl", f"Import .*/{SESSION}.jsonl"),
     ],
 )
 async def test_a_wrong_path_is_refused_before_anything_is_written(store, config, path, cause):
     write_whole_session(config)
     (config / "empty").mkdir()
+    (config / "settings.json").write_text("{}")
     with pytest.raises(InvalidInputError, match=cause):
         await import_paths(store, [config, config / path])
     assert store.counters.bytes_written == 0

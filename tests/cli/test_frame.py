@@ -139,3 +139,4 @@ def test_a_reader_that_leaves_early_causes_no_traceback(tmp_path):
         process.stdout.readline()
         process.stdout.close()
         assert process.stderr.read() == b""
+    assert process.returncode == 141

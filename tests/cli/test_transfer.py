@@ -77,3 +77,47 @@ async def test_the_real_cli_resumes_an_export_of_a_half_mirrored_session(tmp_pat
         subprocess.run(command, cwd=tmp_path, env=env, input=b"", capture_output=True, check=True)
         history = [text for _, text in api.sent_with("three")]
     assert history == ["one", reply_to("one"), "two", reply_to("two"), "three"]
+
+
+@pytest.mark.parametrize("grown", [False, True])
+def test_an_import_that_stopped_before_the_summary_is_finished_by_the_next(tmp_path, store, grown):
+    path = write(tmp_path, [message(1, "first")])
+    fsstore("import", path, on=store)
+    (sidecar,) = store.glob("summaries/*/*.json")
+    before = sidecar.read_bytes()
+    write(tmp_path, [message(1, "first"), {"type": "custom-title", "customTitle": "renamed"}])
+    fsstore("import", path, on=store)
+    sidecar.write_bytes(before) if grown else sidecar.unlink()
+    assert fsstore("import", path, "--json", on=store).json["unchanged"] == 1
+    assert fsstore("verify", "--json", on=store).json["flaws"] == []
+    assert fsstore("ls", "--json", on=store).json["sessions"][0]["title"] == "renamed"
+
+
+@pytest.mark.parametrize("part", ["subagents", "subagents/workflows/run", "tool-results"])
+def test_a_folder_within_a_session_is_not_taken_for_a_project(tmp_path, store, part):
+    write_whole_session(tmp_path)
+    (transcript,) = tmp_path.glob("projects/*/*.jsonl")
+    ran = fsstore("import", transcript.with_suffix("") / part, on=store)
+    assert (ran.code, f"Import {transcript}." in ran.err, store.exists()) == (2, True, False)
+
+
+def test_the_prompt_history_of_a_config_folder_is_not_taken_for_a_session(tmp_path, store):
+    (tmp_path / "history.jsonl").write_bytes(line({"display": "typed"}))
+    ran = fsstore("import", tmp_path, on=store)
+    assert (ran.code, "projects does not exist" in ran.err, store.exists()) == (2, True, False)
+
+
+def test_a_store_is_not_copied_onto_itself(tmp_path, store):
+    fsstore("import", write(tmp_path, [message(1)]), on=store)
+    ran = fsstore("import", f"file://{store}", on=store)
+    assert (ran.code, "is the store itself" in ran.err) == (2, True)
+
+
+def test_an_export_that_writes_nothing_of_a_named_session_says_why(tmp_path, store):
+    fsstore("import", path := write(tmp_path, [message(1)]), on=store)
+    ran = fsstore("export", path / "out", "1111", on=store)
+    assert (ran.code, f"under {path}/out: Not a directory" in ran.err) == (1, True)
+    fsstore("rm", "1111", "--yes", on=store)
+    ran = fsstore("export", tmp_path / "out", "1111", on=store)
+    assert (ran.code, "It is gone" in ran.err) == (1, True)
+    assert fsstore("export", tmp_path / "out", on=store).code == 0

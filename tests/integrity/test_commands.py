@@ -108,3 +108,25 @@ def test_doctor_fails_only_on_an_error(root):
     (root / "fsstore.json").write_text("{")
     ran = fsstore("doctor", "--json", on=root)
     assert (ran.code, ran.json["ok"], ran.json["checks"][-1]["name"]) == (1, False, "lifecycle")
+
+
+def test_a_mistyped_store_neither_passes_nor_replaces_the_saved_heads(root, tmp_path):
+    fsstore("verify", "--save", heads := tmp_path / "heads.json", on=root)
+    saved = heads.read_bytes()
+    ran = fsstore("verify", "--save", heads, on=tmp_path / "mistyped")
+    assert (ran.code, "nothing to verify" in ran.err, heads.read_bytes()) == (3, True, saved)
+
+
+@pytest.mark.parametrize("some", [["session"], ["--project", "project"]])
+def test_checking_some_sessions_keeps_the_saved_heads_of_the_others(root, tmp_path, some):
+    other = {"project_key": "elsewhere", "session_id": "other"}
+    asyncio.run(FsSessionStore(root).append(other, turn(1)))
+    fsstore("verify", "--save", heads := tmp_path / "heads.json", on=root)
+    saved = heads.read_bytes()
+    assert fsstore("verify", *some, "--against", heads, "--save", heads, on=root).code == 0
+    assert heads.read_bytes() == saved
+
+
+def test_heads_that_cannot_be_saved_are_named_as_they_were_given(root, tmp_path):
+    ran = fsstore("verify", "--save", heads := tmp_path / "absent" / "heads.json", on=root)
+    assert (ran.code, ran.err) == (3, f"error: {heads}: No such file or directory.\n")

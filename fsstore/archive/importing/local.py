@@ -36,10 +36,14 @@ def discover(given: Path, notify: Notify) -> list["LocalSession"]:
     """The sessions in a config folder, a projects folder, a project, or one session's own path."""
     # Not `resolve`: the agent takes a project's key from a link's name, not from its target's.
     path = Path(os.path.abspath(given.expanduser()))  # noqa: PTH100
+    # A config folder keeps the prompts that were typed in history.jsonl, which is no transcript.
+    if (path / "projects").is_dir() or (path / "history.jsonl").is_file():
+        path /= "projects"
     if not path.exists():
         raise InvalidInputError(f"{path} does not exist. Give the agent's folder, or a transcript.")
-    if path.is_dir() and (path / "projects").is_dir():
-        path /= "projects"
+    for folder in path, *path.parents:
+        if folder.name in _SESSION_FOLDERS and Path(f"{folder.parent}.jsonl").is_file():
+            raise InvalidInputError(f"{path} is part of a session. Import {folder.parent}.jsonl.")
     if path.is_dir() and not _is_session_folder(path):
         names = [] if path.name == "projects" else _session_names(path)
         if not names:
@@ -49,9 +53,6 @@ def discover(given: Path, notify: Notify) -> list["LocalSession"]:
         return [LocalSession.scan(path.parent, path.name, notify)]
     if not (path.is_file() and path.suffix == ".jsonl"):
         raise InvalidInputError(f"{path} is not a transcript: those are files named <id>.jsonl.")
-    for folder in path.parents:
-        if folder.name == "subagents" and Path(f"{folder.parent}.jsonl").is_file():
-            raise InvalidInputError(f"{path} is a subagent's. Import {folder.parent}.jsonl.")
     return [LocalSession.scan(path.parent, path.stem, notify)]
 
 

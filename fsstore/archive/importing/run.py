@@ -71,6 +71,11 @@ async def import_store(
         keys = [] if source is store else await select(origin)
         sessions: list[Incoming] = [CopiedSession(origin, key) for key in keys]
         sessions += [] if keys else await find_parted(origin.context.logs)
+        if not sessions and source is store:
+            raise InvalidInputError(
+                f"{source.url} is the store itself, and holds nothing to migrate. To copy it, "
+                "give another as --store."
+            )
         if not sessions:
             raise InvalidInputError(
                 f"{source.url} holds no sessions to copy. Give the root of another fsstore, or "

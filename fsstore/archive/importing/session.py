@@ -97,6 +97,8 @@ class SessionImport:
             )
             if not self._failed:
                 await main.record(source | {"stamp": stamp})
+        if main.view.tail.next and not main.added:  # an earlier run may have stopped just here
+            await session.summary.after_read(main.view.tail)
         await session.summary.flush()
         return True
 

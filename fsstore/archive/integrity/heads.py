@@ -75,14 +75,17 @@ def save_heads(path: str | os.PathLike[str], heads: Iterable[Head]) -> None:
     """Write heads to a file, which is either wholly replaced or left as it was."""
     target = Path(path)
     text = json.dumps({"format": FORMAT, "heads": [it._asdict() for it in sorted(heads)]}, indent=1)
-    with NamedTemporaryFile("w", dir=target.parent, prefix=target.name, delete=False) as file:
-        try:
-            file.write(f"{text}\n")
-            file.flush()
-            os.fsync(file.fileno())
-            Path(file.name).replace(target)
-        finally:
-            Path(file.name).unlink(missing_ok=True)
+    try:
+        with NamedTemporaryFile("w", dir=target.parent, prefix=target.name, delete=False) as file:
+            try:
+                file.write(f"{text}\n")
+                file.flush()
+                os.fsync(file.fileno())
+                Path(file.name).replace(target)
+            finally:
+                Path(file.name).unlink(missing_ok=True)
+    except OSError as error:  # which names the draft
+        raise OSError(error.errno, error.strerror, str(target)) from None
 
 
 def load_heads(path: str | os.PathLike[str]) -> list[Head]:

@@ -23,7 +23,7 @@ class Verification:
     """The bytes that were read and checked."""
     flaws: list[Flaw] = field(default_factory=list)
     heads: list[Head] = field(default_factory=list)
-    """For `save_heads`, and a later `verify(against=...)`."""
+    """For `save_heads`. Those given for sessions that were not checked are carried over."""
     versions_denied: bool = False
     """Storage would not show old versions, so a hidden end of a log may have been missed."""
 
@@ -87,6 +87,7 @@ async def _verify(
 
     await each(check_session, sorted(keys), width=SESSIONS_AT_ONCE)
     await each(check_index, marks, width=4)
+    report.heads += (head for key in saved.keys() - keys for head in saved[key])
     report.flaws.sort()
     report.heads.sort()
     report.versions_denied = examiner.collector.blind
