@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 AZURITE := .tools/node_modules/.bin/azurite-blob
 
-export PATH := $(CURDIR)/.tools/minio/bin:$(CURDIR)/.tools/node_modules/.bin:$(PATH)
+export PATH := $(CURDIR)/.tools/conda/bin:$(CURDIR)/.tools/node_modules/.bin:$(PATH)
 
 .PHONY: test lint demo bench clean
 

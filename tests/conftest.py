@@ -1,7 +1,8 @@
-"""The `place` fixture, which runs a test on every kind of storage, and plain `async def` tests.
+"""Shared fixtures, such as `place` for every kind of storage, and plain `async def` tests.
 
 `@pytest.mark.places("local", "minio")` keeps a test to some places.
-FSSTORE_REQUIRE_SERVERS=1 makes a server that is not installed a failure instead of a skip.
+`@pytest.mark.needs("jq")` names a program that it runs.
+FSSTORE_REQUIRE_SERVERS=1 makes a missing server or program a failure instead of a skip.
 FSSTORE_TEST_URL runs the unmarked tests on a real bucket instead, with your own credentials and
 with FSSTORE_TEST_OPTIONS, in JSON, as the storage_options.
 """
@@ -10,11 +11,14 @@ import asyncio
 import inspect
 import json
 import os
+import shutil
 import uuid
-from contextlib import ExitStack
+from contextlib import AsyncExitStack, ExitStack
 
 import pytest
 
+from examples.scripted_api import leave_account, scripted_api
+from fsstore import FsSessionStore
 from fsstore.backends import open_backend
 from fsstore.backends.storage import Counters, Storage
 from fsstore.runtime import Host
@@ -25,6 +29,7 @@ from tests.servers.gcs import gcs_server
 from tests.servers.minio import minio_server
 from tests.servers.moto import moto_server
 from tests.servers.proxy import proxy_for
+from tests.store.helpers import Bucket
 
 SERVERS = {
     "moto": moto_server,
@@ -39,8 +44,16 @@ PLACES = ["real"] if REAL_URL else ["local", "memory", *SERVERS]
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "places(*names): run only on these kinds of storage")
+    config.addinivalue_line("markers", "needs(program): skip unless this program is installed")
+    leave_account()
     if not REAL_URL:
         scrub_environment()
+
+
+def pytest_runtest_setup(item):
+    for marker in item.iter_markers("needs"):
+        if not shutil.which(*marker.args):
+            _missing(f"{marker.args[0]} is not installed: .ci/run shows how to get it")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -74,8 +87,7 @@ def server():
             try:
                 started[name] = stack.enter_context(SERVERS[name]())
             except ServerMissingError as missing:
-                required = os.environ.get("FSSTORE_REQUIRE_SERVERS") == "1"
-                (pytest.fail if required else pytest.skip)(str(missing))
+                _missing(str(missing))
         return started[name]
 
     with ExitStack() as stack:
@@ -105,6 +117,54 @@ def proxy(place):
     """A proxy in front of the place's server. `place.through(proxy.url)` goes by way of it."""
     with proxy_for(place.endpoint) as proxy:
         yield proxy
+
+
+@pytest.fixture
+async def open_store():
+    """`open_store(place)` is a store that shares nothing with the rest. It is closed afterwards."""
+
+    def open_store(place):
+        store = FsSessionStore(place.url, place.options)
+        stack.push_async_callback(store.aclose)
+        return store
+
+    async with AsyncExitStack() as stack:
+        yield open_store
+
+
+@pytest.fixture
+def new_store(place, open_store):
+    """`new_store()` is another store on the test's own place."""
+    return lambda at=place: open_store(at)
+
+
+@pytest.fixture
+async def bucket(monkeypatch):
+    bucket = Bucket()
+    monkeypatch.setattr("fsstore.store.api.open_backend", bucket.open)
+    monkeypatch.setattr("fsstore.store.api.Host", bucket.host)
+    monkeypatch.setattr("fsstore.backends.storage.RETRY_SECONDS", 0.1)
+    yield bucket
+    bucket.before = bucket.after = None
+    for store in bucket.stores:
+        await store.aclose()
+
+
+@pytest.fixture(scope="session")
+def api_server():
+    with scripted_api() as api:
+        yield api
+
+
+@pytest.fixture
+def api(api_server):
+    """The scripted model. No test may pass on a request that an earlier one made."""
+    api_server.requests.clear()
+    return api_server
+
+
+def _missing(reason):
+    (pytest.fail if os.environ.get("FSSTORE_REQUIRE_SERVERS") == "1" else pytest.skip)(reason)
 
 
 async def _empty(place):

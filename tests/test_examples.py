@@ -13,7 +13,7 @@ import pytest
 import qoder_agent_sdk
 
 from examples import qoder
-from examples.scripted_api import Host, Said, scripted_api
+from examples.scripted_api import Host, Said
 from fsstore import FsSessionStore
 from tests.servers import free_port, running
 
@@ -21,16 +21,8 @@ REPOSITORY = Path(__file__).parent.parent
 
 
 @pytest.fixture
-def api():
-    with scripted_api() as api:
-        yield api
-
-
-@pytest.fixture
-def machine(api, tmp_path, monkeypatch):
+def machine(api, tmp_path):
     """`machine(name)` is the environment of a host that shares only the store with the others."""
-    for name in [name for name in os.environ if name.startswith(("ANTHROPIC_", "CLAUDE"))]:
-        monkeypatch.delenv(name)
     shared = {
         "FSSTORE_URL": str(tmp_path / "store"),
         "PYTHONPATH": str(REPOSITORY),

@@ -4,7 +4,6 @@ from datetime import UTC, datetime
 
 import pytest
 
-from fsstore import FsSessionStore
 from fsstore.archive import export_sessions, import_paths, list_sessions, open_transcript
 from fsstore.backends.storage import Storage
 from fsstore.errors import ConfigurationError
@@ -24,12 +23,6 @@ from tests.archive.agent_files import (
 )
 
 MAIN = f"projects/{PROJECT}/{SESSION}.jsonl"
-
-
-@pytest.fixture
-async def store(tmp_path):
-    async with FsSessionStore(tmp_path / "store") as store:
-        yield store
 
 
 @pytest.fixture

@@ -33,17 +33,6 @@ def config(tmp_path):
 
 
 @pytest.fixture
-def root(tmp_path):
-    return tmp_path / "store"
-
-
-@pytest.fixture
-async def store(root):
-    async with FsSessionStore(root) as store:
-        yield store
-
-
-@pytest.fixture
 def cron(root, config):
     """One run, by a process that remembers nothing."""
 

@@ -4,19 +4,12 @@ import json
 
 import pytest
 
-from fsstore import FsSessionStore
 from fsstore.archive import export_sessions, import_paths
 from fsstore.archive.importing import jsonl, lines
 from tests.archive.agent_files import KEY, kinds, line, message, messages, tree, write
 
 ONE, TWO, THREE = map(line, messages(1, 3))
 BLOCKS = line(message(2, [{"type": "text", "text": 'a {"type":"user","uuid":"x"}'}, {"type": "b"}]))
-
-
-@pytest.fixture
-async def store(tmp_path):
-    async with FsSessionStore(tmp_path / "store") as store:
-        yield store
 
 
 @pytest.mark.parametrize(

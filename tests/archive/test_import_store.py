@@ -27,12 +27,6 @@ async def source(tmp_path):
 
 
 @pytest.fixture
-async def store(tmp_path):
-    async with FsSessionStore(tmp_path / "store") as store:
-        yield store
-
-
-@pytest.fixture
 def part(tmp_path):
     """Write a batch as the SDK's S3 example does."""
 

@@ -6,9 +6,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 import duckdb
-import pytest
 
-from fsstore import ConfigurationError, FsSessionStore
+from fsstore import ConfigurationError
 from fsstore.archive import import_paths
 from fsstore.backends.storage import Storage
 from tests.archive.agent_files import PROJECT, SESSION, message, messages, write_whole_session
@@ -24,12 +23,6 @@ def key(session, subpath=None):
 def reply(number, reply_id, output):
     usage = {"input_tokens": 10, "cache_read_input_tokens": 100, "output_tokens": output}
     return message(number) | {"message": {"id": reply_id, "model": "m", "usage": usage}}
-
-
-@pytest.fixture
-async def store(tmp_path):
-    async with FsSessionStore(tmp_path / "store") as store:
-        yield store
 
 
 def ask(store, query):

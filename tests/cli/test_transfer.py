@@ -1,17 +1,13 @@
 import os
 import subprocess
-from pathlib import Path
-from unittest.mock import patch
 
-import claude_agent_sdk
 import pytest
 
-from examples.scripted_api import Host, leave_account, reply_to, scripted_api
+from examples.scripted_api import Host
 from fsstore import FsSessionStore
 from tests.archive.agent_files import line, message, tree, write, write_whole_session
 from tests.cli import fsstore
-
-CLAUDE = Path(claude_agent_sdk.__file__).parent / "_bundled" / "claude"
+from tests.sdk.helpers import CLAUDE, dialogue
 
 
 @pytest.fixture
@@ -61,22 +57,19 @@ def test_a_store_given_as_a_path_is_pointed_to_its_url(tmp_path, store):
     assert fsstore("import", f"file://{tmp_path}/other", "--json", on=store).json["imported"] == 1
 
 
-@pytest.mark.skipif(not CLAUDE.exists(), reason="this build of the SDK bundles no CLI")
-async def test_the_real_cli_resumes_an_export_of_a_half_mirrored_session(tmp_path, store):
-    with patch.dict(os.environ), scripted_api() as api:
-        leave_account()
-        old, new = (Host(api, tmp_path / name, tmp_path) for name in ("old", "new"))
-        async with FsSessionStore(store) as mirror:
-            session = await old.ask("one", session_store=mirror)
-        await old.ask("two", resume=session)
-        assert fsstore("import", old.config, on=store).code == 0
-        assert fsstore("export", new.config, on=store).code == 0
-        old.wipe()
-        command = [CLAUDE, "--setting-sources=", "--resume", session, "--print", "three"]
-        env = os.environ | new.options().env
-        subprocess.run(command, cwd=tmp_path, env=env, input=b"", capture_output=True, check=True)
-        history = [text for _, text in api.sent_with("three")]
-    assert history == ["one", reply_to("one"), "two", reply_to("two"), "three"]
+@pytest.mark.needs(CLAUDE)
+async def test_the_real_cli_resumes_an_export_of_a_half_mirrored_session(api, tmp_path, store):
+    old, new = (Host(api, tmp_path / name, tmp_path) for name in ("old", "new"))
+    async with FsSessionStore(store) as mirror:
+        session = await old.ask("one", session_store=mirror)
+    await old.ask("two", resume=session)
+    assert fsstore("import", old.config, on=store).code == 0
+    assert fsstore("export", new.config, on=store).code == 0
+    old.wipe()
+    command = [CLAUDE, "--setting-sources=", "--resume", session, "--print", "three"]
+    env = os.environ | new.options().env
+    subprocess.run(command, cwd=tmp_path, env=env, input=b"", capture_output=True, check=True)
+    assert api.sent_with("three") == dialogue("one", "two", "three")
 
 
 @pytest.mark.parametrize("grown", [False, True])

@@ -4,9 +4,6 @@ from contextlib import closing
 import pytest
 
 from tests.servers.moto import new_bucket, s3_client
-from tests.store.conftest import bucket, host
-
-__all__ = ["bucket", "host"]
 
 
 @pytest.fixture

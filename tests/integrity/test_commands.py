@@ -93,8 +93,8 @@ def test_an_unknown_session_is_one_message(root, command):
 
 
 @pytest.mark.places("minio")
-async def test_rm_says_that_versions_remain_and_what_a_lock_keeps(locked, host):
-    await host(locked).append(KEY, turn(0))
+async def test_rm_says_that_versions_remain_and_what_a_lock_keeps(locked, new_store):
+    await new_store(locked).append(KEY, turn(0))
     ran = fsstore("rm", "session", "--yes", on=locked)
     assert (ran.code, "2 old versions remain" in ran.out) == (0, True)
     ran = fsstore("rm", "session", "--yes", "--purge", on=locked)

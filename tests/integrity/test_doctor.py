@@ -15,8 +15,8 @@ async def troubles(store, *outcomes):
     return {check.name: check.message for check in checks if check.outcome in wanted}
 
 
-async def test_sound_storage_passes_and_is_left_empty(host, place):
-    checks = await doctor(host())
+async def test_sound_storage_passes_and_is_left_empty(new_store, place):
+    checks = await doctor(new_store())
     assert {check.name for check in checks if check.outcome == "ok"} >= {
         *("credentials", "list", "read", "write", "delete"),
         *("create-if-absent", "replace-if-match", "clock"),
@@ -97,14 +97,14 @@ async def test_the_summaries_store_is_tried_too(place, tmp_path):
 
 
 @pytest.mark.places("moto", "minio")
-async def test_a_versioned_bucket_is_left_with_no_version(versioned, host, s3):
-    assert "--purge" in (await troubles(host(versioned), "note"))["versioning"]
+async def test_a_versioned_bucket_is_left_with_no_version(versioned, new_store, s3):
+    assert "--purge" in (await troubles(new_store(versioned), "note"))["versioning"]
     assert all_versions(s3, versioned) == ([], [])
 
 
 @pytest.mark.places("minio")
-async def test_nothing_is_written_under_a_lock(locked, host, s3):
-    store = host(locked)
+async def test_nothing_is_written_under_a_lock(locked, new_store, s3):
+    store = new_store(locked)
     assert "create-if-absent" in await troubles(store, "skipped")
     assert all_versions(s3, locked) == ([], [])
     await store.append(KEY, turn(0))
@@ -115,10 +115,10 @@ async def test_nothing_is_written_under_a_lock(locked, host, s3):
 
 
 @pytest.mark.places("moto")
-async def test_a_bucket_rule_that_would_cut_sessions_short_fails(versioned, host, s3):
+async def test_a_bucket_rule_that_would_cut_sessions_short_fails(versioned, new_store, s3):
     rule = {"ID": "old", "Status": "Enabled", "Filter": {}, "Expiration": {"Days": 7}}
-    await apply_ttl(host(versioned), 30, skip_rules=True)
+    await apply_ttl(new_store(versioned), 30, skip_rules=True)
     s3.put_bucket_lifecycle_configuration(
         Bucket=name_of(versioned), LifecycleConfiguration={"Rules": [rule]}
     )
-    assert "after 7 days" in (await troubles(host(versioned), "error"))["lifecycle"]
+    assert "after 7 days" in (await troubles(new_store(versioned), "error"))["lifecycle"]

@@ -29,8 +29,8 @@ NEIGHBOUR = {**KEY, "session_id": "session2"}
 
 
 @pytest.fixture
-def store(locked, host):
-    return host(locked)
+def store(locked, new_store):
+    return new_store(locked)
 
 
 def read(s3, place, name, **version):
@@ -46,11 +46,11 @@ async def stock(store, count=3):
 
 
 @on_minio
-async def test_append_load_and_listing_work_under_object_lock(locked, host):
-    entries = await fill(store := host(locked), 10)
+async def test_append_load_and_listing_work_under_object_lock(locked, new_store):
+    entries = await fill(store := new_store(locked), 10)
     await store.append(KEY, title("kept"))
     await store.append(SUB, turn(0))
-    other = host(locked)
+    other = new_store(locked)
     assert await other.load(KEY) == entries + title("kept")
     assert await other.list_subkeys(KEY) == [SUB["subpath"]]
     assert await titles(other) == {"session": "kept"}
@@ -110,20 +110,20 @@ async def test_a_hidden_end_that_a_later_write_took_the_place_of_is_a_loss(locke
 
 
 @on_minio
-async def test_a_repair_does_not_undo_a_delete(versioned, host, s3):
-    await stock(store := host(versioned))
+async def test_a_repair_does_not_undo_a_delete(versioned, new_store, s3):
+    await stock(store := new_store(versioned))
     await store.delete(KEY)
     for name in MAIN + "deleted.json", SIDECAR:  # as a prune does, a day later
         assert await flaws(store) == []
         s3.delete_object(Bucket=name_of(versioned), Key=name)
     assert await flaws(store) == []
     assert (await repair(store, "session")).mended == []
-    assert await host(versioned).load(KEY) is None
+    assert await new_store(versioned).load(KEY) is None
 
 
 @on_s3
-async def test_a_purge_leaves_no_version_of_a_session_and_harms_no_other(versioned, host, s3):
-    store = host(versioned)
+async def test_a_purge_leaves_no_version_of_a_session_and_harms_no_other(versioned, new_store, s3):
+    store = new_store(versioned)
     await store.append(KEY, title("secret"))
     await stock(store)
     for number in range(8):  # enough for an index
@@ -153,13 +153,13 @@ async def test_a_purge_leaves_no_version_of_a_session_and_harms_no_other(version
     ]
     assert b"secret" not in read(s3, versioned, SIDECAR)
     assert {it for it in before if "/session2" in it[0]} <= ids()
-    assert await titles(host(versioned)) == others
+    assert await titles(new_store(versioned)) == others
     assert (await verify(store)).ok
 
 
 @on_s3
-async def test_a_purge_lists_what_a_lock_retains_and_keeps_it_hidden(locked, host, s3):
-    await stock(store := host(locked))
+async def test_a_purge_lists_what_a_lock_retains_and_keeps_it_hidden(locked, new_store, s3):
+    await stock(store := new_store(locked))
     s3.put_object_legal_hold(Bucket=name_of(locked), Key=segment(0), LegalHold={"Status": "ON"})
     report = await delete_session(store, "session", purge=True)
     kept = {it.url.removeprefix(f"{locked.url}/"): it for it in report.retained}

@@ -8,7 +8,7 @@ from fsstore.archive import import_paths, repair, verify
 from fsstore.formats.segment import encode_marker
 from tests.archive import agent_files
 from tests.integrity.helpers import accept, chain, contents, flaws, flip, forged, said, stock
-from tests.retention.helpers import at_request, holds, stop_at_write, writes
+from tests.retention.helpers import at_request, stop_at_write, writes
 from tests.store.helpers import (
     INDEX,
     KEY,
@@ -16,6 +16,7 @@ from tests.store.helpers import (
     SIDECAR,
     SUB,
     fill,
+    holds,
     segment,
     title,
     titles,

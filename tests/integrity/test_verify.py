@@ -25,8 +25,8 @@ from tests.retention.helpers import MONTH, age, at_request, writes
 from tests.store.helpers import INDEX, KEY, MAIN, SIDECAR, SUB, fill, segment, turn
 
 
-async def test_a_sound_store_passes_anywhere(host):
-    store = host()
+async def test_a_sound_store_passes_anywhere(new_store):
+    store = new_store()
     await fill(store, 2)
     await store.append(SUB, turn(0))
     report = await verify(store)
@@ -188,12 +188,12 @@ async def _from_elsewhere(job, store):
 
 
 @pytest.mark.places("local")
-async def test_busy_writers_raise_no_false_alarm(host):
+async def test_busy_writers_raise_no_false_alarm(new_store):
     async def write(name):
-        await fill(host(), 25, {**KEY, "subpath": name} if name else KEY)
+        await fill(new_store(), 25, {**KEY, "subpath": name} if name else KEY)
 
-    await host().append(KEY, turn(0))
-    writing, store = asyncio.gather(*map(write, ("", "a", "b"))), host()
+    await new_store().append(KEY, turn(0))
+    writing, store = asyncio.gather(*map(write, ("", "a", "b"))), new_store()
     while not writing.done():
         assert (await verify(store)).ok
     await writing

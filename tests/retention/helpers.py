@@ -3,7 +3,6 @@
 from datetime import timedelta
 
 from fsstore import UnavailableError
-from fsstore.formats.seal import expand
 from fsstore.runtime import DAY
 
 MONTH = timedelta(days=30)
@@ -11,14 +10,6 @@ MONTH = timedelta(days=30)
 
 def age(bucket, days):
     bucket.ahead += days * DAY
-
-
-def holds(bucket, text):
-    """Whether any object has this text in it, compressed or not."""
-    return any(
-        text.encode() in (expand(stored.data, 2**30) if name.endswith(".zst") else stored.data)
-        for name, stored in bucket.objects.items()
-    )
 
 
 def writes(bucket):

@@ -8,8 +8,8 @@ from fsstore.archive import compact
 from fsstore.archive.compact import compact_root
 from fsstore.formats.jsonl import freeze
 from fsstore.formats.names import Key
-from tests.retention.helpers import age, at_request, holds, stop_at_write, writes
-from tests.store.helpers import KEY, MAIN, SUB, fill, segment, turn, turns
+from tests.retention.helpers import age, at_request, stop_at_write, writes
+from tests.store.helpers import KEY, MAIN, SUB, fill, holds, segment, turn, turns
 
 WHOLE = turns(*range(10))
 

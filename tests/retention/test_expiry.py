@@ -13,8 +13,8 @@ from fsstore.archive.ttl import apply_root
 from fsstore.formats.names import Key
 from fsstore.runtime import DAY, HOUR, MINUTE
 from fsstore.templates import render
-from tests.retention.helpers import holds
 from tests.retention.world import URL, Crash, World, deleting_age
+from tests.store.helpers import holds
 
 LOGS = "main", "sub", "files"
 

@@ -7,8 +7,8 @@ from fsstore import InvalidInputError, UnavailableError
 from fsstore.archive import prune
 from fsstore.formats.jsonl import freeze
 from fsstore.formats.names import Key
-from tests.retention.helpers import MONTH, age, at_request, holds, stop_at_write, writes
-from tests.store.helpers import KEY, MAIN, SIDECAR, SUB, fill, segment, turn, turns
+from tests.retention.helpers import MONTH, age, at_request, stop_at_write, writes
+from tests.store.helpers import KEY, MAIN, SIDECAR, SUB, fill, holds, segment, turn, turns
 
 OTHER = {**KEY, "session_id": "other"}
 

@@ -17,7 +17,7 @@ from tests.servers.moto import KEY as ADMIN
 from tests.servers.moto import SECRET, new_bucket, s3_client
 from tests.store.helpers import KEY, SUB, fill, turn
 
-pytestmark = pytest.mark.skipif(not shutil.which("mc"), reason="mc (minio-client) is not on PATH")
+pytestmark = pytest.mark.needs("mc")
 
 
 @pytest.fixture(scope="module")
@@ -46,8 +46,8 @@ def session(name):
     return {**KEY, "session_id": name}, {**SUB, "session_id": name}
 
 
-async def test_a_writer_runs_sessions_and_a_reader_reads_them(tenant, connect, caplog):
-    writer, reader = connect(tenant["writer"]), connect(tenant["reader"])
+async def test_a_writer_runs_sessions_and_a_reader_reads_them(tenant, open_store, caplog):
+    writer, reader = open_store(tenant["writer"]), open_store(tenant["reader"])
     main, sub = session("used")
     assert await writer.load(main) is None
     entries = await fill(writer, 10, main)  # enough for a pack
@@ -64,30 +64,30 @@ async def test_a_writer_runs_sessions_and_a_reader_reads_them(tenant, connect, c
         await reader.append(main, turn(10))
 
 
-async def test_a_writers_delete_hides_a_session_and_a_janitor_removes_it(tenant, connect):
-    writer, (main, _) = connect(tenant["writer"]), session("hidden")
+async def test_a_writers_delete_hides_a_session_and_a_janitor_removes_it(tenant, open_store):
+    writer, (main, _) = open_store(tenant["writer"]), session("hidden")
     await writer.append(main, turn(0))
     with pytest.raises(ConfigurationError, match="hidden"):
         await writer.delete(main)
     assert await writer.load(main) is None
-    report = await prune(connect(tenant["janitor"]))
+    report = await prune(open_store(tenant["janitor"]))
     assert (report.leftovers, report.refused) == (1, {})
 
 
-async def test_a_janitor_compacts_prunes_and_declares_a_ttl(tenant, connect, monkeypatch):
+async def test_a_janitor_compacts_prunes_and_declares_a_ttl(tenant, open_store, monkeypatch):
     main, _ = session("idle")
-    entries = await fill(connect(tenant["writer"]), 3, main)
+    entries = await fill(open_store(tenant["writer"]), 3, main)
     with pytest.raises(ConfigurationError, match="denied"):
-        await apply_ttl(connect(tenant["writer"]), 30, skip_rules=True)
+        await apply_ttl(open_store(tenant["writer"]), 30, skip_rules=True)
     monkeypatch.setattr("fsstore.store.api.Host", lambda: Host(lambda: Host().wall() + 5 * DAY))
-    janitor = connect(tenant["janitor"])
+    janitor = open_store(tenant["janitor"])
 
     report = await compact(janitor, ["idle"])
     assert (report.objects_after, report.refused) == (2, {})
     with pytest.raises(ConfigurationError, match="s3:PutLifecycleConfiguration"):
         await apply_ttl(janitor, 30)  # the rules are the whole bucket's
-    await apply_ttl(connect(tenant["admin"]), 30)
-    assert await check_lifecycle(connect(tenant["reader"])) == (30, [])
+    await apply_ttl(open_store(tenant["admin"]), 30)
+    assert await check_lifecycle(open_store(tenant["reader"])) == (30, [])
     assert await janitor.load(main) == entries
     assert (await prune(janitor, idle=timedelta(days=2))).refused == {}
     assert await janitor.load(main) is None

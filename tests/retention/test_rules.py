@@ -40,7 +40,7 @@ def s3(request, server):
         yield place, client, bucket
 
 
-async def test_apply_keeps_other_rules_and_other_tenants_and_then_changes_nothing(s3, connect):
+async def test_apply_keeps_other_rules_and_other_tenants_and_then_changes_nothing(s3, open_store):
     place, client, bucket = s3
 
     def ages():
@@ -52,7 +52,7 @@ async def test_apply_keeps_other_rules_and_other_tenants_and_then_changes_nothin
     client.put_bucket_lifecycle_configuration(
         Bucket=bucket, LifecycleConfiguration={"Rules": [old_style]}
     )
-    one, two = connect(place.child("one")), connect(place.child("two"))
+    one, two = open_store(place.child("one")), open_store(place.child("two"))
     await apply_ttl(one, 30)
     await apply_ttl(two, 10)
     await apply_ttl(two, 20)
@@ -123,11 +123,11 @@ class GcsWithRules(Gcs):
         )
 
 
-async def test_on_gcs_a_rule_that_someone_adds_meanwhile_is_kept(connect):
+async def test_on_gcs_a_rule_that_someone_adds_meanwhile_is_kept(open_store):
     theirs = [gcs_rule(age=3, matchesPrefix=[name]) for name in ("logs/", "tmp/")]
     gcs = GcsWithRules(theirs[:1], rival=theirs[1])
     with gcs_server(gcs) as place:
-        store = connect(place.child("root"))
+        store = open_store(place.child("root"))
         for days in 30, 60:
             await apply_ttl(store, days)
             assert gcs.rules == theirs + render("ttl", store.url, ttl_days=days).document["rule"]
@@ -136,10 +136,10 @@ async def test_on_gcs_a_rule_that_someone_adds_meanwhile_is_kept(connect):
         assert gcs.rules == theirs
 
 
-async def test_without_the_right_to_read_rules_nothing_changes_unless_they_are_skipped(connect):
+async def test_without_the_right_to_read_rules_nothing_changes_unless_they_are_skipped(open_store):
     gcs = GcsWithRules([], forbidden=("GET", "PATCH"))
     with gcs_server(gcs) as place:
-        store = connect(place)
+        store = open_store(place)
         with pytest.raises(ConfigurationError, match=r"storage\.buckets\.get.*--skip-rules"):
             await apply_ttl(store, 30)
         assert gcs.objects == {}
@@ -150,8 +150,8 @@ async def test_without_the_right_to_read_rules_nothing_changes_unless_they_are_s
 
 
 @pytest.mark.places("azure")
-async def test_on_azure_a_longer_ttl_waits_for_a_person_to_install_its_rule(place, connect):
-    store = connect(place)
+async def test_on_azure_a_longer_ttl_waits_for_a_person_to_install_its_rule(place, open_store):
+    store = open_store(place)
     first = await apply_ttl(store, 30)
     assert not first.waiting
     assert '"daysAfterModificationGreaterThan": 33' in first.commands[0]

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -160,7 +159,7 @@ def test_a_prefix_stays_one_word_in_a_script(url, tmp_path):
     assert not (tmp_path / "x").exists()
 
 
-@pytest.mark.skipif(not shutil.which("tofu"), reason="tofu is not on PATH (conda-forge: opentofu)")
+@pytest.mark.needs("tofu")
 def test_terraform_is_formatted_and_keeps_a_prefix_as_text(tmp_path):
     subprocess.run(["tofu", "fmt", "-check", "-recursive", READY], check=True)
     lines = render("ttl", S3 + AWKWARD, ttl_days=30).terraform.splitlines()
@@ -171,7 +170,7 @@ def test_terraform_is_formatted_and_keeps_a_prefix_as_text(tmp_path):
     assert shown == f"root{AWKWARD}/sessions/"
 
 
-@pytest.mark.skipif(not shutil.which("jq"), reason="jq is not on PATH")
+@pytest.mark.needs("jq")
 def test_azures_script_keeps_other_rules_and_stops_if_it_cannot_read_them(tmp_path):
     target, policy = Target.of(AZURE + AWKWARD, ("sessions/",)), tmp_path / "policy"
     az = """case "$3 $4" in

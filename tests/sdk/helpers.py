@@ -1,6 +1,11 @@
 import json
+from pathlib import Path
+
+import claude_agent_sdk
 
 from examples.scripted_api import Said, reply_to
+
+CLAUDE = Path(claude_agent_sdk.__file__).parent / "_bundled" / "claude"
 
 
 def dialogue(*prompts):

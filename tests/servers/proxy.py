@@ -67,9 +67,6 @@ class Proxy:
         """Forget the requests so far."""
         self._requests = []
 
-    def set_delay(self, seconds: float) -> None:
-        self._delay = seconds
-
     def inject(
         self,
         fault: int | str,

@@ -5,6 +5,7 @@ import time
 
 from fsstore import FsSessionStore, UnavailableError
 from fsstore.backends.memory import MemoryBackend
+from fsstore.formats.seal import expand
 from fsstore.runtime import Host
 
 KEY = {"project_key": "project", "session_id": "session"}
@@ -53,6 +54,14 @@ async def down(method, name):
     raise UnavailableError("down")
 
 
+def holds(bucket, text):
+    """Whether any object has this text in it, compressed or not."""
+    return any(
+        text.encode() in (expand(stored.data, 2**30) if name.endswith(".zst") else stored.data)
+        for name, stored in bucket.objects.items()
+    )
+
+
 class Bucket:
     """`before` and `after` are called with each request's method and name, and may raise."""
 
@@ -73,9 +82,6 @@ class Bucket:
 
     def host(self):
         return Host(wall=self.wall)
-
-    def holds(self, text):
-        return any(text.encode() in stored.data for stored in self.objects.values())
 
     def replace(self, name, data):
         self.objects[name] = self.objects[name]._replace(data=data, version=f"edit{len(data)}")

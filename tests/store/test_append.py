@@ -18,6 +18,12 @@ async def fails(call):
         await call
 
 
+async def until(condition):
+    """Polls, since the store's loop and the test's are on different threads."""
+    while not condition():
+        await asyncio.sleep(0.01)
+
+
 def write_as(url, options, writer, start):
     async def write():
         async with FsSessionStore(url, options) as store:
@@ -32,8 +38,8 @@ def write_as(url, options, writer, start):
 
 @pytest.mark.places("local", "minio")
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-async def test_sixteen_processes_lose_nothing_and_leave_the_right_summary(host, place):
-    store, forking = host(), multiprocessing.get_context("fork")
+async def test_sixteen_processes_lose_nothing_and_leave_the_right_summary(new_store, place):
+    store, forking = new_store(), multiprocessing.get_context("fork")
     await store.load(KEY)
     start = forking.Barrier(16)
     arguments = [(place.url, place.options, writer, start) for writer in range(16)]
@@ -51,10 +57,10 @@ async def test_sixteen_processes_lose_nothing_and_leave_the_right_summary(host, 
     assert summary["data"] == fold_session_summary(None, KEY, entries)["data"]
 
 
-async def test_overlapping_calls_are_stored_in_call_order(host):
-    store = host()
+async def test_overlapping_calls_are_stored_in_call_order(new_store):
+    store = new_store()
     await asyncio.gather(*(store.append(KEY, [{"n": n}]) for n in range(20)))
-    assert await host().load(KEY) == [{"n": n} for n in range(20)]
+    assert await new_store().load(KEY) == [{"n": n} for n in range(20)]
 
 
 async def test_entries_are_taken_as_they_were_at_the_call(bucket):
@@ -69,24 +75,27 @@ async def test_entries_are_taken_as_they_were_at_the_call(bucket):
 
 
 async def test_a_cancelled_append_neither_overtakes_nor_is_overtaken(bucket):
-    store = bucket.store()
-    bucket.before = lambda method, name: asyncio.sleep(0.1 if name == segment(0) else 0)
+    store, cancelled = bucket.store(), []
+    bucket.before = lambda method, name: until(lambda: cancelled or name != segment(0))
     calls = [asyncio.ensure_future(store.append(KEY, [{"n": n}])) for n in range(3)]
-    await asyncio.sleep(0.02)
+    await until(lambda: ("put", segment(0)) in bucket.requests)
     calls[0].cancel()
     calls[2].cancel()
-    await store.append(KEY, [{"n": 3}])
+    last = asyncio.ensure_future(store.append(KEY, [{"n": 3}]))
+    await asyncio.wait([calls[0], calls[2]])
+    cancelled.append(True)
+    await last
     assert await bucket.store().load(KEY) == [{"n": n} for n in range(4)]
 
 
 @pytest.mark.places("moto", "minio", "gcs", "azure")
 @pytest.mark.parametrize("batch", [turn(1), title("no uuid")], ids=["uuids", "none"])
-async def test_a_write_that_loses_its_reply_is_stored_once(proxy, host, place, batch):
-    store = host(place.through(proxy.url))
+async def test_a_write_that_loses_its_reply_is_stored_once(proxy, new_store, place, batch):
+    store = new_store(place.through(proxy.url))
     await store.append(KEY, turn(0))
     proxy.inject(DROP, times=1, method="POST" if place.name == "gcs" else "PUT")
     await store.append(KEY, batch)
-    assert await host().load(KEY) == turn(0) + batch
+    assert await new_store().load(KEY) == turn(0) + batch
     assert store.counters.conflicts == 1
 
 
@@ -129,22 +138,17 @@ async def test_a_backlog_is_stored_without_another_call(bucket, monkeypatch):
     bucket.before = down
     await fails(store.append(KEY, title("last words")))
     bucket.before = None
-    while store.counters.queued_batches:
-        await asyncio.sleep(0.01)
+    await until(lambda: not store.counters.queued_batches)
     await store.append(KEY, title("last words"))  # the SDK's retry, late
     assert await bucket.store().load(KEY) == title("last words")
 
 
 async def test_storage_that_never_answers_does_not_hold_the_caller(bucket, monkeypatch):
-    monkeypatch.setattr(outbox, "PATIENCE", 0.05)
     store, back = bucket.store(), []
-
-    async def hang(method, name):
-        while not back:
-            await asyncio.sleep(0.01)
-
-    bucket.before = hang
-    await fails(store.append(KEY, turn(0)))
+    bucket.before = lambda method, name: until(lambda: back)
+    with monkeypatch.context() as patch:  # the load must not depend on so prompt a reply
+        patch.setattr(outbox, "PATIENCE", 0.05)
+        await fails(store.append(KEY, turn(0)))
     back.append(True)
     assert await store.load(KEY) == turn(0)
 
@@ -206,9 +210,11 @@ async def test_a_reimport_fills_a_gap_and_a_second_writes_nothing(bucket):
 
 
 @pytest.mark.places("moto")
-async def test_a_server_that_ignores_conditions_is_refused_at_the_first_append(proxy, host, place):
+async def test_a_server_that_ignores_conditions_is_refused_at_the_first_append(
+    proxy, new_store, place
+):
     proxy.inject(UNCONDITIONAL, method="PUT")
-    store = host(place.through(proxy.url))
+    store = new_store(place.through(proxy.url))
     for number in 0, 1:
         with pytest.raises(ConfigurationError, match="ignores conditional writes"):
             await store.append(KEY, turn(number))

@@ -8,7 +8,7 @@ from fsstore import ConfigurationError, UnavailableError
 from fsstore.backends.memory import MemoryBackend
 from fsstore.formats.sidecar import decode_index
 from fsstore.runtime import DAY
-from tests.store.helpers import INDEX, KEY, SUB, down, fill, segment, title, titles, turn
+from tests.store.helpers import INDEX, KEY, SUB, down, fill, holds, segment, title, titles, turn
 
 
 async def test_no_content_is_left(bucket):
@@ -21,7 +21,7 @@ async def test_no_content_is_left(bucket):
     assert "session" in decode_index(INDEX, bucket.objects[INDEX].data)
 
     await bucket.store().delete(KEY)
-    assert not bucket.holds("private")
+    assert not holds(bucket, "private")
     assert not bucket.names("-pack-")
     assert len(decode_index(INDEX, bucket.objects[INDEX].data)) == 10
     assert await store.load(SUB) is None
@@ -37,12 +37,12 @@ async def test_deleting_an_unknown_key_writes_nothing(bucket):
 
 @pytest.mark.parametrize("deleted", [KEY, SUB], ids=["session", "subagent"])
 @pytest.mark.parametrize("count", [1, 8])
-async def test_a_writer_that_outlives_a_delete_starts_afresh(host, deleted, count):
-    writer = host()
+async def test_a_writer_that_outlives_a_delete_starts_afresh(new_store, deleted, count):
+    writer = new_store()
     await fill(writer, count, deleted)
-    await host().delete(deleted)
+    await new_store().delete(deleted)
     await writer.append(deleted, title("after"))
-    assert await host().load(deleted) == title("after")
+    assert await new_store().load(deleted) == title("after")
 
 
 async def test_a_new_life_has_none_of_the_old_subagents_or_summary(bucket):
@@ -52,7 +52,7 @@ async def test_a_new_life_has_none_of_the_old_subagents_or_summary(bucket):
     await bucket.store().delete(KEY)
     await writer.append(KEY, title("after"))
     assert await writer.list_subkeys(KEY) == []
-    assert not bucket.holds("private")
+    assert not holds(bucket, "private")
     await writer.append(SUB, turn(1))
     assert await bucket.store().load(SUB) == turn(1)
 
@@ -97,7 +97,7 @@ async def test_a_backlog_goes_with_its_session(bucket, by):
     await (writer if by == "this host" else bucket.store()).delete(KEY)
     await writer.aclose()
     assert await bucket.store().load(KEY) is None
-    assert not bucket.holds("private")
+    assert not holds(bucket, "private")
     assert writer.counters.queued_batches == 0
 
 

@@ -17,11 +17,11 @@ async def order(store):
     return [found["session_id"] for found in sorted(listed, key=lambda found: found["mtime"])]
 
 
-async def test_sessions_written_in_one_second_list_in_the_order_written(host):
-    store = host()
+async def test_sessions_written_in_one_second_list_in_the_order_written(new_store):
+    store = new_store()
     for number, session in enumerate("cadb"):
         await store.append(key(session), turn(number))
-    assert await order(host()) == list("cadb")
+    assert await order(new_store()) == list("cadb")
     await store.append(key("a"), [{"type": "changes no summary"}])
     assert await order(store) == list("cdba")
 

@@ -89,8 +89,8 @@ def test_importing_and_constructing_load_no_provider_and_no_sdk(place):
 
 
 @pytest.mark.places("local")
-async def test_a_host_with_the_sdk_catches_up_on_what_one_without_it_wrote(host, place):
-    store = host()
+async def test_a_host_with_the_sdk_catches_up_on_what_one_without_it_wrote(new_store, place):
+    store = new_store()
     await store.append(KEY, [{"type": "custom-title", "customTitle": "old"}])
     script = """
         sys.modules["claude_agent_sdk"] = None

@@ -41,19 +41,19 @@ KEYS = ["a/b", "a%2Fb", "a%b", "*", "a[1]", "a1", "k?versionId=3", "k", "..", ".
 KEYS += ["会话", "a b", "a+b", "-", "@index", "k.json", "main", "\\", "\x00", "\ud83d", "x" * 240]
 
 
-async def test_awkward_values_come_back_deep_equal(host):
+async def test_awkward_values_come_back_deep_equal(new_store):
     entries = [{"type": "x", "value": value} for value in AWKWARD]
-    writer = host()
+    writer = new_store()
     for entry in entries:
         await writer.append(KEY, [entry])
     await writer.append(KEY, entries)
-    assert json.dumps(await host().load(KEY)) == json.dumps(entries * 2)
+    assert json.dumps(await new_store().load(KEY)) == json.dumps(entries * 2)
 
 
-async def test_an_entry_of_20_mb_comes_back(host):
+async def test_an_entry_of_20_mb_comes_back(new_store):
     entries = [{"type": "user", "uuid": "big", "image": "0123456789" * 2_000_000}]
-    await host().append(KEY, entries)
-    assert await host().load(KEY) == entries
+    await new_store().append(KEY, entries)
+    assert await new_store().load(KEY) == entries
 
 
 async def test_an_entry_that_looks_like_a_header_is_only_an_entry(bucket):
@@ -123,9 +123,9 @@ def test_escaping_is_reversible_and_safe(part):
     assert escape(part).replace("%", "").replace("-", "a").replace("_", "a").isalnum()
 
 
-async def test_awkward_keys_stay_apart_and_inside_the_root(host, place):
+async def test_awkward_keys_stay_apart_and_inside_the_root(new_store, place):
     root = place.child("inner").child("root")
-    writer, reader = host(root), host(root)
+    writer, reader = new_store(root), new_store(root)
     keys = [{**KEY, field: part} for part in KEYS for field in ("session_id", "subpath")]
     keys += [{**KEY, "project_key": part} for part in KEYS[:12]]
     for number, key in enumerate(keys):
