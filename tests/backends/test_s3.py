@@ -6,6 +6,7 @@ import json
 import traceback
 from contextlib import closing
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -16,6 +17,7 @@ from tests.servers import free_port
 from tests.servers.minio import KMS_KEY
 from tests.servers.moto import new_bucket, s3_client
 from tests.servers.proxy import HANG
+from tests.servers.scripted import Answer, serving
 
 pytestmark = pytest.mark.places("moto")
 on_minio = pytest.mark.places("minio")
@@ -275,3 +277,40 @@ async def test_an_endpoint_from_the_environment_is_not_trusted(place, connect, m
 )
 def test_only_s3_itself_is_trusted(host, aws):
     assert is_aws(f"https://{host}") == aws
+
+
+@pytest.mark.parametrize("size", [1, SMALL_BODY + 1])
+async def test_a_bucket_in_another_region_is_found_once(place, connect, size):
+    calls = []
+
+    def elsewhere(call):
+        calls.append(call)
+        if "/eu-west-1/s3/" in call.headers["Authorization"]:
+            return Answer(200, {"ETag": '"1"'})
+        return Answer(301, {"x-amz-bucket-region": "eu-west-1"}, error_body("PermanentRedirect"))
+
+    with serving(elsewhere) as endpoint:
+        backend = await connect(place, endpoint_url=endpoint)
+        assert [await backend.put(name, bytes(size), None) for name in "ab"] == ["1", "1"]
+    assert [(len(it.body), it.headers["If-None-Match"]) for it in calls] == [(size, "*")] * 3
+
+
+async def test_a_roles_credentials_are_renewed_on_the_stores_loop(
+    place, proxy, connect, monkeypatch
+):
+    """They are first fetched on another loop, while the client is built."""
+    keys = []
+
+    def issue(_call):
+        keys.append(f"key-{len(keys)}")
+        expiry = datetime.now(UTC) + timedelta(minutes=60 if len(keys) > 1 else 5)
+        secrets = {"SecretAccessKey": "secret", "Token": "token", "Expiration": expiry.isoformat()}
+        return Answer(200, body=json.dumps({"AccessKeyId": keys[-1], **secrets}).encode())
+
+    with serving(issue) as issuer:
+        monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+        monkeypatch.setenv("AWS_CONTAINER_CREDENTIALS_FULL_URI", issuer)
+        backend = await connect(replace(place, options={"endpoint_url": proxy.url}))
+        await asyncio.gather(*(backend.get(name) for name in "abcd"))
+    assert keys == ["key-0", "key-1"]
+    assert ["=key-1/" in it.headers["authorization"] for it in proxy.requests()] == [True] * 4
