@@ -134,6 +134,16 @@ async def test_a_create_that_meets_a_lock_is_a_conflict(gcs, backend, reason, me
     assert await backend.put("a", b"1", None) is None
 
 
+async def test_a_role_that_may_only_create_can_lose_a_race(gcs, backend):
+    denied = "Caller does not have storage.objects.{} access to the Google Cloud Storage object."
+    rights = ("delete", "delete", "create")
+    gcs.script = [failure(403, "forbidden", denied.format(right)) for right in rights]
+    assert await backend.put("a", b"1", None) is None
+    for expect in "1", None:
+        with pytest.raises(ConfigurationError, match="denied"):
+            await backend.put("a", b"1", expect)
+
+
 @pytest.mark.parametrize("reason", ["orgPolicyConstraintFailed", "conditionNotMet"])
 async def test_a_412_from_an_organisation_policy_is_no_conflict(gcs, backend, reason):
     gcs.script = [failure(412, reason, "Request violates constraint 'restrictNonCmekServices'")]

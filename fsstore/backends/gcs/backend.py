@@ -70,7 +70,8 @@ class GcsBackend:
         fault = fault_of(reply)
         if reply.status_code == 412 and not fault.against_policy:
             return None
-        if expect is None and fault.locked:  # only an object that exists can be locked
+        # Only an object that exists can be locked, or take the right to delete it.
+        if expect is None and (fault.locked or "storage.objects.delete" in fault.message):
             return None
         raise error_for(reply, "write", f"{self.url}/{name}")
 
