@@ -296,6 +296,9 @@ async def test_each_form_of_url_finds_its_account(unsent, connect, url, options,
         ("az://box", {"connection_string": SECRET}, "malformed"),
         ("az://box@one", {"connection_string": f"AccountName=two;AccountKey={SECRET}"}, "agree"),
         ("az://acct.blob.core.windows.net", {"account_key": SECRET}, "no container"),
+        ("az://box@acct/Acme Inc.", {"account_key": SECRET}, "another prefix"),
+        ("az://box@acct/v1./agents", {"account_key": SECRET}, "another prefix"),
+        ("az://box@acct/a\\b", {"account_key": SECRET}, "another prefix"),
     ],
 )
 async def test_settings_that_name_no_one_place_are_refused(unsent, connect, url, options, words):

@@ -37,6 +37,11 @@ async def connect(url: str, options: Mapping[str, Any]) -> Backend:
         host, (container, _, prefix) = container, prefix.partition("/")
     if not container:
         raise ConfigurationError(f"{url} names no container. Write az://container@account/prefix.")
+    if re.search(r"\.(/|$)|\\", prefix):
+        raise ConfigurationError(
+            "Azure renames a path that holds a backslash or has a part that ends in a dot, so "
+            f"listings of {url} would miss what was written. Choose another prefix."
+        )
     return AzureBackend(url, container, prefix, await open_client(host, options))
 
 
