@@ -8,6 +8,7 @@ with FSSTORE_TEST_OPTIONS, in JSON, as the storage_options.
 """
 
 import asyncio
+import gc
 import inspect
 import json
 import os
@@ -48,6 +49,12 @@ def pytest_configure(config):
     leave_account()
     if not REAL_URL:
         scrub_environment()
+
+
+def pytest_collection_finish():
+    # Searching the SDKs' modules and the clients' models for cycles was half of many tests' time.
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def pytest_runtest_setup(item):
