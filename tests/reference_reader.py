@@ -1,4 +1,4 @@
-"""A reader for a store in a folder, written from docs/format.md and sharing no code with fsstore."""
+"""A reader for a store in a folder, written from docs/format.md, sharing no code with fsstore."""
 
 import hashlib
 import json
