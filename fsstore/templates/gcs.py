@@ -35,7 +35,7 @@ _NEVER_MET = (
     "customTimeBefore",
 )
 _IN_BUCKET = "Terraform has these settings only in the bucket's own resource: copy them into yours."
-_NEW_PROVIDER = " size_above_bytes needs a Google provider later than 7.33."
+_BY_SIZE = " Choosing by size takes a recent gcloud (588 has it), or Google's provider 7.38."
 _FOLDER_MEMBER = "google_storage_managed_folder_iam_member"
 
 
@@ -93,11 +93,12 @@ def lifecycle(target: Target, kind: str, days: int | None, cold: Cold | None) ->
         }
         rules.append({"action": action, "condition": condition})
     return Template(
-        "These replace all of the bucket's lifecycle rules, so add any others that it has.",
+        "These replace all of the bucket's lifecycle rules, so add any others that it has."
+        + (_BY_SIZE if cold else ""),
         [_update(target, f"--lifecycle-file={kind}.json")],
         _bucket(target, *map(_rule_block, rules)),
         {"rule": rules},
-        about_blocks=_IN_BUCKET + (_NEW_PROVIDER if cold else ""),
+        about_blocks=_IN_BUCKET,
     )
 
 
@@ -149,9 +150,6 @@ def role(target: Target, name: Role) -> Template:
         granted = f"roles/storage.{right}"
         binding = {"bucket": target.bucket, "role": granted, "member": Raw(f"var.{name}_member")}
         if prefix:
-            folders = ("gcloud", "storage", "managed-folders")
-            exists = command(*folders, "describe", url, then=">/dev/null 2>&1 ||")
-            commands.append(f"{exists}\n  {command(*folders, 'create', url)}")
             folder = Raw(f"google_storage_managed_folder.fsstore_{label}.name")
             where = {"bucket": target.bucket, "name": prefix}
             blocks += [
@@ -160,6 +158,7 @@ def role(target: Target, name: Role) -> Template:
             ]
         else:
             blocks.append(resource("google_storage_bucket_iam_member", title, **binding))
+        # gcloud creates a managed folder that is missing.
         bind = ("gcloud", "storage", "managed-folders" if prefix else "buckets")
         words = (*bind, "add-iam-policy-binding", url, "--role", granted)
         commands.append(command(*words, then='--member "${MEMBER:?}"'))

@@ -1,6 +1,6 @@
-# These replace all of the bucket's lifecycle rules, so add any others that it has. Terraform has
-# these settings only in the bucket's own resource: copy them into yours. size_above_bytes needs a
-# Google provider later than 7.33.
+# These replace all of the bucket's lifecycle rules, so add any others that it has. Choosing by size
+# takes a recent gcloud (588 has it), or Google's provider 7.38. Terraform has these settings only
+# in the bucket's own resource: copy them into yours.
 
 variable "location" {
   description = "The bucket's location."
