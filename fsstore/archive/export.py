@@ -142,7 +142,7 @@ class _Export:
     def _target(self, key: Key, suffix: str) -> Path:
         """Keys are opaque, so any of their parts may be one that a path cannot hold."""
         parts = [key.project, key.session, *suffix.split("/")[1:]]
-        if any(part in ("", ".", "..") or {"/", "\\", "\0"} & set(part) for part in parts):
+        if any(part in ("", ".", "..") or {"/", os.sep, "\0"} & set(part) for part in parts):
             raise InvalidInputError("Its name is not safe as a path. Read it with `fsstore show`.")
         target = self.base / ("raw" if self.raw else "projects") / key.project
         target /= key.session + suffix

@@ -127,6 +127,9 @@ def progress(label: str) -> Iterator[Callable[[int, int], None]]:
 @contextmanager
 def messages() -> Iterator[None]:
     """Set the streams up for one command, and print the library's warnings as its own."""
+    for name in "stdin", "stdout", "stderr":
+        if getattr(sys, name) is None:  # closed, as some schedulers leave it
+            setattr(sys, name, io.TextIOWrapper(io.BytesIO()))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     logger, handler = logging.getLogger("fsstore"), _Warnings(logging.WARNING)

@@ -57,7 +57,8 @@ def command(app: typer.Typer, name: str) -> Callable[[Job], Job]:
         parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own, *shared.values())]
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {p.name: p.annotation for p in parameters}
-        app.command(name, help=inspect.getdoc(job))(run)
+        text = inspect.getdoc(job) or ""
+        app.command(name, help=text, short_help=text.partition("\n")[0])(run)
         return job
 
     return register

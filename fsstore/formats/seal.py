@@ -35,8 +35,15 @@ def seal(kind: str, fields: Mapping[str, Any], body: bytes = b"") -> tuple[bytes
     return b"".join((_OPENING, digest.encode(), b'",', line, body)), digest
 
 
+def _loads(line: bytes) -> Any:
+    try:
+        return orjson.loads(line)
+    except orjson.JSONDecodeError:  # a file's name that is not UTF-8 has lone surrogates
+        return json.loads(line)
+
+
 def unseal(
-    kind: str, data: bytes, start: int = 0, loads: Callable[[bytes], Any] = orjson.loads
+    kind: str, data: bytes, start: int = 0, loads: Callable[[bytes], Any] = _loads
 ) -> tuple[dict[str, Any], int]:
     """The verified header of the object at `start`, and where the object ends."""
     body = data.find(b"\n", start) + 1

@@ -140,3 +140,10 @@ def test_a_reader_that_leaves_early_causes_no_traceback(tmp_path):
         process.stdout.close()
         assert process.stderr.read() == b""
     assert process.returncode == 141
+
+
+def test_a_closed_stdin_is_no_terminal(tmp_path):
+    fsstore("import", write(tmp_path, messages(1, 2)), on=tmp_path / "store")
+    command = [sys.executable, "-m", "fsstore", "rm", "1111", "--store", tmp_path / "store"]
+    ran = subprocess.run(["sh", "-c", '"$@" <&-', "sh", *command], capture_output=True, check=False)
+    assert (ran.returncode, ran.stderr.endswith(b"pass --yes.\n")) == (2, True)

@@ -1,5 +1,6 @@
 import os
 import subprocess
+import sys
 
 import pytest
 
@@ -114,3 +115,15 @@ def test_an_export_that_writes_nothing_of_a_named_session_says_why(tmp_path, sto
     ran = fsstore("export", tmp_path / "out", "1111", on=store)
     assert (ran.code, "It is gone" in ran.err) == (1, True)
     assert fsstore("export", tmp_path / "out", on=store).code == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+@pytest.mark.parametrize("name", [b"caf\xe9.txt", b"back\\slash.txt"])
+def test_a_file_comes_back_whatever_its_name(tmp_path, store, name):
+    write_whole_session(config := tmp_path / "config")
+    (folder,) = config.glob("projects/*/*/tool-results")
+    (folder / os.fsdecode(name)).write_bytes(b"latin")
+    assert fsstore("import", config, on=store).code == 0
+    assert fsstore("verify", on=store).code == 0
+    assert fsstore("export", tmp_path / "out", on=store).code == 0
+    assert tree(tmp_path / "out") == tree(config)
