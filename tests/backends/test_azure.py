@@ -255,6 +255,14 @@ async def test_azure_itself_is_told_where_to_start_and_skips_nothing(account, hi
         assert account.calls[-1].query.get("startFrom") == start
 
 
+async def test_a_first_delete_lists_nothing_that_a_role_may_not(account, hierarchical):
+    await hierarchical.put("sessions/a/b", b"1", None)
+    assert await hierarchical.delete(["sessions/a/b"]) == {}
+    listed = [call.query["prefix"] for call in account.calls if "comp" in call.query]
+    assert listed == [f"{hierarchical.backend.prefix}sessions/"]
+    assert not any("sessions" in name for name in account.nodes)
+
+
 async def test_a_delete_takes_the_folders_that_it_empties_and_spares_the_root(
     account, hierarchical
 ):

@@ -104,7 +104,8 @@ class AzureBackend:
 
     async def delete(self, names: Sequence[str]) -> dict[str, str]:
         if names and self._hierarchical is None:  # rare: names to delete come from a listing
-            await self.page("", after="", delimited=False, limit=1, cursor=None)
+            top = names[0][: names[0].find("/") + 1]  # a role may not list the root itself
+            await self.page(top, after="", delimited=False, limit=1, cursor=None)
         refused = await delete_each(self._delete, names)
         if self._hierarchical:
             await self._remove_empty_folders(set(names) - set(refused))
