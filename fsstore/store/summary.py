@@ -100,7 +100,10 @@ class Summary:
             self._folded = self._tail = None
             self._settle()
             now = self._context.host.wall()
-            tombstone = Sidecar(life, birth, time=now, saved=now, deleted=True)
+            # An import's digest stays, so that the same files do not bring the session back.
+            stamp = self.stored and self.stored.source and self.stored.source.get("stamp")
+            source = {"stamp": stamp} if stamp else None
+            tombstone = Sidecar(life, birth, time=now, saved=now, deleted=True, source=source)
             while not await self._may_stay(life, birth):
                 await self._swap(tombstone, patient=True)
 

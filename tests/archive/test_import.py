@@ -297,6 +297,20 @@ async def test_a_deleted_session_stays_deleted_until_its_file_changes(store, con
     assert await store.load(KEY) == messages(1, 3)
 
 
+@pytest.mark.parametrize("how", ["deleted", "expired"])
+async def test_a_newer_file_time_alone_brings_no_session_back(root, store, config, cron, how):
+    write(config, messages(1, 2))
+    await cron()
+    if how == "deleted":
+        await store.delete(KEY)
+    else:
+        settings = {"format": 1, "ttl_days": 30, "expired_before": time.time()}
+        (root / "fsstore.json").write_bytes(line(settings))
+    write(config, messages(1, 2), mtime=time.time() + 5)
+    assert kinds(await cron()) == ["hidden"]
+    assert await FsSessionStore(root).load(KEY) is None
+
+
 async def test_force_brings_a_deleted_session_back(store, config, cron, tmp_path):
     write_whole_session(config)
     await cron()

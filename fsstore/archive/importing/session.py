@@ -10,6 +10,7 @@ from fsstore.archive.notice import Notice
 from fsstore.archive.progress import Meter
 from fsstore.errors import DamagedLogError, InvalidInputError
 from fsstore.formats.names import Key, check_part
+from fsstore.formats.sidecar import Sidecar
 from fsstore.log.reader import Depth, View
 from fsstore.log.reading import LifeEndedError
 from fsstore.log.survey import newest
@@ -79,12 +80,14 @@ class SessionImport:
     async def _import(self, session: Session, absent_at: Moment | None) -> bool:
         """Returns whether the origin had such a session, and not just a trace of one."""
         stamp = await self.incoming.stamp()
-        if not (absent_at or self.force) and await self._is_stamped(session, stamp):
+        same = None if absent_at or self.force else await self._stamped(session, stamp)
+        if same and not (same.deleted or await self.root.context.has_expired(same.time)):
             return True
         if (opened := await self.incoming.open(self.report.notify)) is None:
             return False
         async with self.lanes.admit(opened.main.size):
-            view = await self._open_main(session, opened.changed, absent_at)
+            # Files that were only touched or copied are no newer than when they were imported.
+            view = await self._open_main(session, 0 if same else opened.changed, absent_at)
             self._fresh = None if view.tail.next else view.tail.checked
             main = Target(self.root, session, session.key, view, opened.changed, self.force)
             source = await self._take(main, opened.main, None if opened.others else stamp)
@@ -102,11 +105,10 @@ class SessionImport:
         await session.summary.flush()
         return True
 
-    async def _is_stamped(self, session: Session, stamp: str) -> bool:
-        sidecar = await session.summary.fetch()
-        if not (sidecar and sidecar.source and sidecar.source.get("stamp") == stamp):
-            return False
-        return not await self.root.context.has_expired(sidecar.time)
+    async def _stamped(self, session: Session, stamp: str) -> Sidecar | None:
+        """The sidecar or tombstone, if it says that just these files have been imported."""
+        found = await session.summary.fetch()
+        return found if found and found.source and found.source.get("stamp") == stamp else None
 
     async def _open_main(self, session: Session, changed: float, absent_at: Moment | None) -> View:
         if absent_at:
