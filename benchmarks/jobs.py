@@ -13,7 +13,7 @@ from fsstore.formats.names import Key
 from fsstore.runtime import Host, each
 from fsstore.store.engine import Engine
 
-LENGTHS = 1, 5, 8, 20, 50, 96, 100, 104, 200, 500, 984, 1000
+LENGTHS = 1, 5, 8, 20, 50, 100, 112, 200, 424, 500, 976, 1000
 """Round numbers, and the lengths near them at which a load takes the most requests."""
 
 
