@@ -37,10 +37,10 @@ def write_turns(path, conversation, turns):
             file.writelines(orjson.dumps(e) + b"\n" for e in conversation.batch(prompt=True))
 
 
-def write_sessions(config, median_turns):
+def write_sessions(config, median_turns, count=SESSIONS):
     """Sessions of widely varying length. One in five has two subagents."""
     random, sessions = Random(0), []
-    for seed in range(SESSIONS):
+    for seed in range(count):
         conversation = Conversation(seed)
         sessions.append(session := conversation.key["session_id"])
         folder = config / "projects" / PROJECT / session

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 
 from fsstore.archive.find import select
+from fsstore.archive.lanes import SESSIONS_AT_ONCE, Lanes
 from fsstore.archive.progress import Meter, Progress
 from fsstore.archive.prune import SHORTEST_IDLE, Skipped
 from fsstore.backends.storage import Storage
@@ -18,7 +19,7 @@ from fsstore.formats.names import COMPACTED, RENEWED, SEGMENT, Key, Piece
 from fsstore.formats.seal import CorruptError
 from fsstore.formats.segment import decode
 from fsstore.log.packing import repack
-from fsstore.log.reader import Depth
+from fsstore.log.reader import Depth, View
 from fsstore.log.reading import Fault, LifeEndedError
 from fsstore.log.removal import remove
 from fsstore.log.survey import newest, tile
@@ -87,25 +88,30 @@ async def compact_root(
     if idle < SHORTEST_IDLE:
         raise InvalidInputError("No segment is removed within a day. Give 1d or more.")
     keys = await select(root, sessions, project)
-    report, meter = Compacted(), Meter(progress, len(keys))
+    report, meter, lanes = Compacted(), Meter(progress, len(keys)), Lanes()
 
     async def visit(key: Key) -> None:
         session = Session(root.context, key)
         main = await session.read(key, Depth.HEAD)
         if main and main.tail.next and root.context.host.wall() - main.tail.active > idle:
-            await _compact_session(session, report, dry_run)
+            await _compact_session(session, lanes, report, dry_run)
         meter.advance()
 
-    await each(visit, keys, width=4)  # each holds a pack's bytes, a few times over
+    await each(visit, keys, width=SESSIONS_AT_ONCE)
     report.skipped.sort()
     return report
 
 
-async def _compact_session(session: Session, report: Compacted, dry_run: bool) -> None:
+async def _compact_session(
+    session: Session, lanes: Lanes, report: Compacted, dry_run: bool
+) -> None:
     changed = False
     for key in [*await session.branches("sub"), *await session.branches("files"), session.key]:
         try:
-            changed |= await _compact_log(session, key, report, dry_run)
+            if view := await session.read(key, Depth.HEAD):
+                # A log in work holds a pack's bytes, a few times over.
+                async with lanes.admit(sum(piece.size for piece in view.tail.tiles)):
+                    changed |= await _compact_log(session, key, view, report, dry_run)
         except DamagedLogError as error:
             report.skipped.append(Skipped(key.project, key.session, str(error)))
         except LifeEndedError:
@@ -113,12 +119,11 @@ async def _compact_session(session: Session, report: Compacted, dry_run: bool) -
     report.sessions += changed
 
 
-async def _compact_log(session: Session, key: Key, report: Compacted, dry_run: bool) -> bool:
+async def _compact_log(
+    session: Session, key: Key, view: View, report: Compacted, dry_run: bool
+) -> bool:
     """Returns whether there was anything to do."""
-    storage = session.context.logs
-    if not (view := await session.read(key, Depth.HEAD)):
-        return False
-    tail = view.tail
+    storage, tail = session.context.logs, view.tail
     _refuse_damage(tail, view.faults)
     if not tail.head:
         return False

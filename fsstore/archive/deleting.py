@@ -13,7 +13,6 @@ from fsstore.formats.names import MARKER, Key, index_name
 from fsstore.log.survey import survey
 from fsstore.runtime import each
 from fsstore.store.api import FsSessionStore, operate
-from fsstore.store.deletion import hide, sweep
 from fsstore.store.root import Root
 
 SOFT_DELETED = "soft delete"
@@ -76,7 +75,7 @@ class _Deletion:
         if purge:
             places.append((context.mutable, index_name(key.project)))
         lives = await survey(context.logs, key.folder, page=None)
-        refused = {} if self._dry_run else await self._delete()
+        refused = {} if self._dry_run else await self._root.erase(self._key)
         report.objects = len({name for life in lives for name in life.content} - refused.keys())
 
         locks: dict[str, Lock | None] = {}
@@ -102,14 +101,6 @@ class _Deletion:
             report.retained.append(Retained(context.logs.locate(name), None, reason, *lock))
         report.retained.sort(key=lambda kept: (kept.url, kept.version or ""))
         return report
-
-    async def _delete(self) -> dict[str, str]:
-        with self._root.session(self._key) as session:
-            await hide(session, self._key)
-            await self._root.catalog.forget(self._key.project, [self._key.session])
-            refused = await sweep(session)
-            session.forget()
-        return refused
 
     async def _purge(self, storage: Storage, history: History, versions: list[Version]) -> None:
         """Only a delete removes current objects: by now they may be a new life's."""

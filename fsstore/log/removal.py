@@ -15,7 +15,7 @@ async def mark_deleted(storage: Storage, folder: str, checked: Moment) -> None:
     name, marker = folder + MARKER, encode_marker(folder, storage.host.wall())
     expect = None
     while True:
-        _refuse_if_stale(storage, checked)
+        refuse_if_stale(storage, checked)
         if await storage.put(name, marker, expect):
             return
         blob = await storage.get(name)
@@ -29,7 +29,7 @@ async def remove(storage: Storage, names: Sequence[str], checked: Moment) -> dic
     refused: dict[str, str] = {}
     size = storage.backend.delete_limit  # one request at a time, since a freeze may follow any
     for start in range(0, len(names), size):
-        _refuse_if_stale(storage, checked)
+        refuse_if_stale(storage, checked)
         refused |= await storage.delete(names[start : start + size])
     return refused
 
@@ -40,7 +40,7 @@ async def clear(storage: Storage, folder: str, checked: Moment) -> dict[str, str
     return await remove(storage, [name for life in lives for name in life.content], checked)
 
 
-def _refuse_if_stale(storage: Storage, checked: Moment) -> None:
-    # After a long freeze, the same names may belong to a new log.
+def refuse_if_stale(storage: Storage, checked: Moment) -> None:
+    """After a long freeze, the same names may belong to a new log."""
     if storage.host.since(checked) > TRUST:
         raise UnavailableError("A removal was held up for over an hour, and stopped. Try again.")

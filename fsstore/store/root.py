@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 from fsstore.errors import ConfigurationError
 from fsstore.formats.names import Key
 from fsstore.formats.sidecar import Sidecar
+from fsstore.log.removal import refuse_if_stale
 from fsstore.runtime import each
 from fsstore.store.catalog import Catalog
 from fsstore.store.context import Context
@@ -35,7 +36,9 @@ class Root:
         finally:
             self._keep(session, session.weight)
 
-    async def delete(self, key: Key) -> None:
+    async def erase(self, key: Key) -> dict[str, str]:
+        """Hide a key, then remove what it held. Returns what storage refused, and why."""
+        started = self.context.host.now()
         with self.session(key) as session:
             traced = await hide(session, key)
             if not key.subpath and (traced or await self.catalog.is_indexed(key)):
@@ -43,7 +46,12 @@ class Root:
             refused = await sweep(session)
             if not key.subpath:
                 session.forget()
-        if refused:
+        # In a long freeze the marker may have expired, and then the sweep saw nothing to remove.
+        refuse_if_stale(self.context.logs, started)
+        return refused
+
+    async def delete(self, key: Key) -> None:
+        if refused := await self.erase(key):
             name, reason = next(iter(refused.items()))
             raise ConfigurationError(
                 f"The session is hidden, but storage kept {len(refused)} of its objects, such as "

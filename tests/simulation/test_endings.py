@@ -242,6 +242,19 @@ async def test_a_delete_frozen_between_requests_spares_the_log_that_began_since(
 
 
 @simulated(ttl_days=2)
+async def test_a_delete_frozen_until_its_marker_has_expired_does_not_claim_success(world):
+    process = world.spawn()
+    await append(process)
+    await freeze_before_reply(process, "put", "index", process.delete(MAIN))
+    await sleep(4 * DAY)
+    apply_rule(world, keep=".jsonl")
+    process.thaw()
+    await sleep(5)
+    assert world.holding()
+    assert [delete.acknowledged for delete in world.model.deletes] == [False]
+
+
+@simulated(ttl_days=2)
 async def test_a_delete_frozen_in_line_for_a_connection_spares_it_too(world, monkeypatch):
     monkeypatch.setattr("fsstore.backends.storage.MAX_REQUESTS", 1)
     process = world.spawn()
