@@ -34,7 +34,6 @@ class Bridge:
     """One engine, in one process."""
 
     def __init__(self, engine: Engine) -> None:
-        self.pid = os.getpid()
         self._engine = engine
         self._calls = 0
 
@@ -50,7 +49,7 @@ class Bridge:
 
     def abandon(self) -> None:
         """Close in the background, for a store that is no longer referred to."""
-        if self.pid == os.getpid() and self in _open:
+        if self in _open:  # a forked child has none of its parent's there
             _submit(self._close()).add_done_callback(_log_failure)
 
     async def _counted(self, job: Callable[[Engine], Awaitable[T]]) -> T:
