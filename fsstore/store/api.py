@@ -51,7 +51,6 @@ class FsSessionStore:
             self._open_mutable = partial(
                 open_backend, self.summaries_url, dict(summaries_options or {})
             )
-        self._counters = Counters()
         self._bridges: dict[int, Bridge] = {}
 
     def __repr__(self) -> str:
@@ -59,8 +58,8 @@ class FsSessionStore:
 
     @property
     def counters(self) -> Counters:
-        """A snapshot of this store's requests, bytes, retries, conflicts and backlog."""
-        return replace(self._counters)
+        """A snapshot of the requests, bytes, retries, conflicts and backlog in this process."""
+        return replace(self._bridge.engine.counters)
 
     async def append(self, key: SessionKey, entries: Sequence[Mapping[str, object]]) -> None:
         """Once this returns, every later `load` from any host has these entries.
@@ -120,7 +119,7 @@ class FsSessionStore:
     def _bridge(self) -> Bridge:
         """This process's own, so that a forked child starts afresh."""
         if (bridge := self._bridges.get(os.getpid())) is None:
-            engine = Engine(self._open_logs, self._open_mutable, Host(), self._counters)
+            engine = Engine(self._open_logs, self._open_mutable, Host(), Counters())
             bridge = self._bridges.setdefault(os.getpid(), Bridge(engine))
             weakref.finalize(self, bridge.abandon).atexit = False
         return bridge

@@ -34,7 +34,7 @@ class Bridge:
     """One engine, in one process."""
 
     def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+        self.engine = engine
         self._calls = 0
 
     async def call(self, job: Callable[[Engine], Awaitable[T]]) -> T:
@@ -56,14 +56,14 @@ class Bridge:
         _open.add(self)
         self._calls += 1
         try:
-            return await job(self._engine)
+            return await job(self.engine)
         finally:
             self._calls -= 1
 
     async def _close(self) -> None:
-        await self._engine.flush()
+        await self.engine.flush()
         if not self._calls:  # else another caller is using the connections
-            await self._engine.close()
+            await self.engine.close()
             if not self._calls:
                 _open.discard(self)
 
@@ -104,7 +104,7 @@ def _log_failure(future: Future[None]) -> None:
 
 
 def _at_exit(step: Callable[[Engine], Coroutine[Any, Any, None]]) -> None:
-    futures = [_submit(step(bridge._engine)) for bridge in list(_open)]
+    futures = [_submit(step(bridge.engine)) for bridge in list(_open)]
     for future in futures:
         future.add_done_callback(_log_failure)
     wait(futures, EXIT_SECONDS)

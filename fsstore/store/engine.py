@@ -38,7 +38,7 @@ class Engine:
     ) -> None:
         self._openers = [logs, mutable] if mutable else [logs]
         self._host = host
-        self._counters = counters
+        self.counters = counters
         self._root: Root | None = None
         self._storages: list[Storage] = []
         self._connecting = asyncio.Lock()
@@ -48,7 +48,7 @@ class Engine:
         async with self._connecting:
             if self._root is None:
                 for opener in self._openers[len(self._storages) :]:
-                    self._storages.append(Storage(await opener(), self._host, self._counters))
+                    self._storages.append(Storage(await opener(), self._host, self.counters))
                 self._root = Root(Context(self._storages[0], self._storages[-1]))
             return self._root
 

@@ -114,7 +114,7 @@ async def test_a_compaction_that_stops_anywhere_is_finished_by_the_next(bucket):
 async def test_a_rival_at_any_point_loses_nothing_and_leaves_nothing_deleted(bucket, rival):
     for number in itertools.count():
         await idle_session(bucket)
-        engine = bucket.store()._bridge._engine  # the hook runs on the stores' own loop
+        engine = bucket.store()._bridge.engine  # the hook runs on the stores' own loop
         action = {
             "append": lambda e=engine: e.append(Key.of(KEY), freeze(turn(10))),
             "compact": lambda e=engine: e.run(compact_root),
@@ -138,7 +138,7 @@ async def test_a_rival_at_any_point_loses_nothing_and_leaves_nothing_deleted(buc
 async def test_a_load_is_whole_wherever_a_compaction_overtakes_it(bucket):
     for number in itertools.count():
         await idle_session(bucket)
-        engine = bucket.store()._bridge._engine
+        engine = bucket.store()._bridge.engine
         ran = at_request(bucket, number, lambda e=engine: e.run(compact_root))
         assert await bucket.store().load(KEY) == WHOLE
         bucket.before = None

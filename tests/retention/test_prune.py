@@ -97,7 +97,7 @@ async def test_an_append_at_any_point_keeps_the_session_whole_or_starts_anew(
         janitor = bucket.store()
         writer = janitor if same_store else bucket.store()
         await writer.load(key)
-        engine = writer._bridge._engine  # the hook runs on the stores' own loop
+        engine = writer._bridge.engine  # the hook runs on the stores' own loop
         ran = at_request(bucket, number, lambda e=engine: e.append(Key.of(key), freeze(turn(1))))
         report = await prune(janitor, idle=MONTH)
         bucket.before = None
@@ -168,7 +168,7 @@ async def test_a_new_life_is_still_listed_if_its_sidecar_goes_with_the_tombstone
     await idle_session(bucket)
     await prune(bucket.store(), idle=MONTH)
     age(bucket, 2)
-    engine = bucket.store()._bridge._engine
+    engine = bucket.store()._bridge.engine
 
     async def before(method, name):
         if (method, name) == ("delete", [SIDECAR]):

@@ -66,6 +66,25 @@ def test_parent_and_child_both_go_on_after_a_fork(place):
     assert run_script(place, script, "-X", "dev") == "parent child parent"
 
 
+@pytest.mark.places("local")
+def test_a_forked_child_does_not_count_its_parents_backlog(place):
+    script = """
+        import contextlib, logging, warnings
+        from fsstore import ConfigurationError
+        warnings.filterwarnings("ignore", ".*fork", DeprecationWarning)
+        logging.disable()
+        open(url, "x").close()  # a file where the folder should be, so the batch stays queued
+        with contextlib.suppress(ConfigurationError):
+            asyncio.run(store.append(key, [{"by": "parent"}]))
+        if (child := os.fork()) == 0:
+            print(store.counters.queued_batches, end=" ")
+            sys.exit()
+        os.waitpid(child, 0)
+        print(store.counters.queued_batches)
+    """
+    assert run_script(place, script) == "0 1"
+
+
 @pytest.mark.places("local", "minio")
 @pytest.mark.parametrize("ending", ["", "asyncio.run(store.aclose())", "del store"])
 def test_exit_is_silent_closed_or_not(place, ending):
