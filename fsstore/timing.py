@@ -29,8 +29,8 @@ PACK_VALIDITY = 1
 could have swept in between, and the pack would put the deleted text back."""
 
 LOOK_VALIDITY = 0.5
-"""How long a writer's look for a hold speaks for a create that was sent beside it. Whoever places
-one waits twice as long before looking for what has landed."""
+"""How long a writer's look for a hold or a redaction speaks for a create. Whoever places one waits
+twice as long before looking for what has landed."""
 
 PACK_LANDING = 1.25
 """How long a redaction waits for the packs that writers have under way. A writer whose pack lands
@@ -97,7 +97,8 @@ LEASE_CLOCK_ERROR = 5
 _LAST_EFFECT = READ_VALIDITY + REQUEST_LIFETIME
 """The longest time from a read to the landing of a write that rests on it."""
 
-assert PACK_VALIDITY < PACK_LANDING < READ_AHEAD_VALIDITY < REQUEST_LIFETIME < READ_VALIDITY
+assert 2 * LOOK_VALIDITY <= PACK_VALIDITY < PACK_LANDING < READ_AHEAD_VALIDITY
+assert READ_AHEAD_VALIDITY < REQUEST_LIFETIME < READ_VALIDITY
 assert 2 * LEASE_RENEWAL < LEASE_VALIDITY, "one failed renewal would hold up appends"
 assert LEASE_VALIDITY + 2 * LEASE_CLOCK_ERROR < LEASE_TERM, "two hosts could rely on one lease"
 assert LEASE_TERM + 2 * LEASE_CLOCK_ERROR < MINUTE, "a dead holder would block for over a minute"

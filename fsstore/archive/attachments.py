@@ -12,8 +12,10 @@ from typing import NamedTuple
 from fsstore.errors import DamagedLogError
 from fsstore.formats.advice import command
 from fsstore.formats.names import MAX_PART, Key, escape, parse_session
-from fsstore.formats.pieces import PIECE_BYTES, piece_data
+from fsstore.formats.pieces import MARGIN_BYTES, PIECE_BYTES, piece_data
+from fsstore.formats.redaction import Redaction, mask_bytes
 from fsstore.formats.segment import Header
+from fsstore.runtime import in_thread
 from fsstore.store import Snapshot
 
 
@@ -62,6 +64,23 @@ class Attachment(NamedTuple):
         facts = source["path"], source["sha256"], log.head.dated, source["size"]
         return cls(*facts, pieces, source.get("time", last.time), source.get("turn", 0.0), log)
 
+    async def masked(self, redactions: Sequence[Redaction]) -> "Attachment":
+        """Without the texts that were taken out. It is read once more, for its digest."""
+
+        async def pieces() -> AsyncIterator[bytes]:
+            own, before = self.pieces(), b""
+            data = await anext(own, b"")
+            while data:
+                after = await anext(own, b"")
+                yield await in_thread(mask_bytes, before, data, after[:MARGIN_BYTES], redactions)
+                before, data = data[-MARGIN_BYTES:], after
+
+        hashed = sha256()
+        async for piece in pieces():
+            hashed.update(piece)
+        digest = hashed.hexdigest()
+        return self if digest == self.sha256 else self._replace(sha256=digest, pieces=pieces)
+
     async def extends(self, earlier: "Attachment") -> bool:
         """Whether it starts with all of that file, which may have been stored half written."""
         hashed, left = sha256(), earlier.size
@@ -89,8 +108,13 @@ def attachment_key(session: Key, path: str) -> Key:
 
 
 def is_version(header: Header) -> bool:
-    """Whether this segment ends a version of a file. A repair's has a `source` too."""
+    """Whether this header names a version of a file. A repair's has a `source` too."""
     return bool(header.source and "sha256" in header.source)
+
+
+def ends_version(header: Header) -> bool:
+    """A redaction's record only repeats the `source` before it."""
+    return is_version(header) and bool(header.count)
 
 
 async def open_attachment(log: Snapshot) -> Attachment | None:
@@ -114,4 +138,4 @@ async def versions_of(log: Snapshot) -> list[Attachment]:
 
 
 async def _ends_of_versions(log: Snapshot) -> list[Header]:
-    return [it.header async for it in log.segments() if is_version(it.header)]
+    return [it.header async for it in log.segments() if ends_version(it.header)]

@@ -7,6 +7,8 @@ from typing import Any
 from fsstore.formats.jsonl import Entry
 
 PIECE_BYTES = 2 * 2**20
+MARGIN_BYTES = 2**16
+"""So much on each side of a piece shows whether a redacted text runs over its edge."""
 
 
 def piece_entry(data: bytes) -> Entry:
@@ -30,10 +32,24 @@ def labelled_pieces(path: str, data: bytes | None, size: int = PIECE_BYTES) -> l
     file = {"path": path, "sha256": sha256(content).hexdigest(), "size": len(content)}
     file |= {"removed": True} if data is None else {}
     starts = range(0, len(content) or 1, size)
-    return [
-        piece_entry(content[start : start + size]) | {"file": file, "piece": [number, len(starts)]}
-        for number, start in enumerate(starts, 1)
-    ]
+    pieces = []
+    for number, start in enumerate(starts, 1):
+        end = start + size
+        piece = piece_entry(content[start:end]) | {"file": file, "piece": [number, len(starts)]}
+        margins = content[max(start - MARGIN_BYTES, 0) : start], content[end : end + MARGIN_BYTES]
+        if any(margins):
+            piece["margins"] = [b64encode(it).decode() for it in margins]
+        pieces.append(piece)
+    return pieces
+
+
+def margins_of(piece: Entry) -> list[bytes]:
+    """The bytes before and after a labelled piece. They are queued with it, and never stored."""
+    return [b64decode(it) for it in piece.get("margins", ("", ""))]
+
+
+def without_margins(piece: Entry) -> Entry:
+    return {name: value for name, value in piece.items() if name != "margins"}
 
 
 def source_of(piece: Entry, segment: int) -> dict[str, Any] | None:

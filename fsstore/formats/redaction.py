@@ -14,7 +14,7 @@ from hashlib import sha256
 from typing import Any
 
 from fsstore.formats.jsonl import Batch, Dialect, Entry
-from fsstore.formats.pieces import labelled_pieces, piece_data
+from fsstore.formats.pieces import margins_of, piece_data, piece_entry
 from fsstore.formats.prose import PLACEHOLDER, reword
 
 Splice = tuple[int, int, str]
@@ -57,10 +57,18 @@ class Redaction:
                 if self.masks.get(digest_of(text[start:end])) == mask_of_whole(end - start):
                     yield start, (done := end)
 
+    @property
+    def texts(self) -> Masks:
+        """The masks that stand for a text alone."""
+        return {
+            digest: it
+            for digest, it in self.masks.items()
+            if it == mask_of_whole(it[0][1]) and it[0][1] >= SHORTEST_KNOWN
+        }
+
     @cached_property
     def _lengths(self) -> list[int]:
-        ends = {it[0][1] for it in self.masks.values() if it == mask_of_whole(it[0][1])}
-        lengths = sorted((it for it in ends if it >= SHORTEST_KNOWN), reverse=True)
+        lengths = sorted({it[0][1] for it in self.texts.values()}, reverse=True)
         return lengths if len(lengths) <= MOST_LENGTHS else []
 
 
@@ -70,6 +78,11 @@ Redactions = Mapping[int, Redaction]
 
 def digest_of(text: str) -> str:
     return sha256(text.encode(errors="surrogatepass")).hexdigest()[:32]
+
+
+def unrecorded(masks: Masks, redactions: Redactions) -> dict[str, Sequence[Splice]]:
+    known = {digest for it in redactions.values() for digest in it.masks}
+    return {digest: it for digest, it in masks.items() if digest not in known}
 
 
 def mask_of_whole(length: int) -> list[Splice]:
@@ -104,23 +117,39 @@ def is_redacted_file(digest: str, redactions: Redactions) -> bool:
     return any(digest_of(digest) in it.masks for it in redactions.values())
 
 
-def mask_file(data: bytes, redactions: Redactions) -> bytes:
-    """A new version of a file, with a `*` for each byte of the texts that were taken out."""
-    text = data.decode(errors="surrogateescape")
-    for redaction in redactions.values():
+def mask_bytes(before: bytes, data: bytes, after: bytes, redactions: Iterable[Redaction]) -> bytes:
+    """A part of a file, with a `*` for each byte of the texts that were taken out."""
+    text = (before + data + after).decode(errors="surrogateescape")
+    for redaction in redactions:
         spans = [
             (a, b, text[a:b].encode(errors="surrogateescape")) for a, b in redaction.find(text)
         ]
         text = spliced(text, ((start, end, "*" * len(old)) for start, end, old in spans))
-    return text.encode(errors="surrogateescape")
+    return text.encode(errors="surrogateescape")[len(before) : len(before) + len(data)]
+
+
+def mask_piece(piece: Entry, redactions: Sequence[Redaction]) -> Entry:
+    """A labelled piece, without its margins."""
+    (before, after), known = margins_of(piece), piece
+    for redaction in redactions:
+        known = mask_entry(known, redaction.masks)
+    # Each finds its texts in the bytes as they came: half a text, once masked, would hide the rest.
+    data, by_digest = piece_data(piece), piece_data(known)
+    new = mask_bytes(before, data, after, redactions)
+    if by_digest != data:
+        new = bytes(a if a != old else b for old, a, b in zip(data, by_digest, new, strict=True))
+    return piece_entry(new) | {"file": known["file"], "piece": piece["piece"]}
 
 
 def mask_batch(batch: Batch, redactions: Redactions) -> Batch:
-    """What comes after a redaction, as that would have left it."""
+    """What comes after a redaction, as that would have left it.
+
+    A piece of a file is passed over, since it can change only along with the digest of all of it.
+    """
     lines, entries = list(batch.lines), list(batch.entries)
     for index, entry in enumerate(batch.entries if redactions else ()):
-        mask = _mask_piece if entry.get("type") == "fsstore.file" else _mask_new_entry
-        if (new := mask(entry, redactions)) != entry:
+        is_piece = entry.get("type") == "fsstore.file"
+        if not is_piece and (new := _mask_new_entry(entry, redactions)) != entry:
             lines[index], entries[index] = line_of(new, batch.dialect), new
     return Batch(lines, entries, batch.dialect)
 
@@ -134,17 +163,6 @@ def _mask_new_entry(entry: Entry, redactions: Redactions) -> Entry:
         return text
 
     return reword(entry, change)
-
-
-def _mask_piece(piece: Entry, redactions: Redactions) -> Entry:
-    """A piece can change only along with the digest of all of its file."""
-    label = piece.get("file", {})
-    if is_redacted_file(label.get("sha256", ""), redactions):
-        for redaction in redactions.values():
-            piece = mask_entry(piece, redaction.masks)
-    elif piece.get("piece") == [1, 1] and label["size"]:
-        (piece,) = labelled_pieces(label["path"], mask_file(piece_data(piece), redactions))
-    return piece
 
 
 def line_of(entry: Entry, dialect: Dialect) -> bytes:

@@ -6,8 +6,7 @@ from functools import partial
 from fsstore.formats.features import REDACTING
 from fsstore.formats.jsonl import Batch
 from fsstore.formats.lease import is_later
-from fsstore.formats.pieces import source_of
-from fsstore.formats.redaction import mask_batch
+from fsstore.formats.redaction import Redactions, mask_batch
 from fsstore.formats.segment import WRITER_LENGTH, Header
 from fsstore.log.contents import Contents, Depth
 from fsstore.log.head import LogHead
@@ -20,11 +19,11 @@ def batch_of(write: Write) -> Batch:
     return NO_ENTRIES if isinstance(write, Touch) else write.batch
 
 
-def without_redacted(write: Write, head: LogHead | None) -> Write:
+def without_redacted(write: Write, redactions: Redactions) -> Write:
     """A batch that is sent again, or was queued, must not bring a redacted text back."""
-    if not (head and head.redactions and isinstance(write, Append | ImportChunk)):
+    if not (redactions and isinstance(write, Append | ImportChunk)):
         return write
-    return replace(write, batch=mask_batch(write.batch, head.redactions))
+    return replace(write, batch=mask_batch(write.batch, redactions))
 
 
 def depth_for(
@@ -115,7 +114,7 @@ def next_header(
             if write.gap:
                 return replace(header, gap=write.gap, source=None)
             if isinstance(write, FilePiece):
-                return replace(header, source=source_of(write.batch.entries[-1], head.next))
+                return replace(header, source=write.source)
             return header
         case Touch():
             return replace(header, dated=write.dated and min(write.dated, now))

@@ -222,7 +222,7 @@ class Log:
             _, state = await self._read(depth)
         assert state
         state.head.check_writable()
-        write = placement.without_redacted(write, state.head)
+        write = placement.without_redacted(write, state.head.redactions)
         if isinstance(write, Append) and write.cursor and write.birth != state.head.birth:
             write = replace(write, cursor=None)
         writes = state.contents.writes

@@ -83,6 +83,9 @@ class FilePiece(Append):
     """One labelled piece of a file. The version that is stored last counts, so a piece cannot go
     in front of a later holder's. It is left out instead."""
 
+    source: dict[str, Any] | None = None
+    """For the header, if it is the last of its version."""
+
 
 @dataclass(frozen=True, slots=True)
 class Touch:

@@ -8,8 +8,9 @@ from itertools import chain
 from typing import get_args
 
 from fsstore.errors import UnavailableError, contended
-from fsstore.formats.names import Key, LogKind
-from fsstore.log import gc, packs
+from fsstore.formats.names import Key, LogKind, segment_name
+from fsstore.formats.redaction import Redactions
+from fsstore.log import file_pieces, gc, packs
 from fsstore.log.garbage import dead_lives
 from fsstore.log.head import LogHead
 from fsstore.log.listing import Life, by_log, deleted_among, list_lives
@@ -17,8 +18,17 @@ from fsstore.log.placement import without_redacted
 from fsstore.log.reader import read_listed
 from fsstore.log.scan import LifeEndedError
 from fsstore.log.writer import Attempts, Draft, Log, Parent
-from fsstore.log.writes import Append, Appended, Control, ImportChunk, Outcome, Touch, Write
-from fsstore.runtime import each, together
+from fsstore.log.writes import (
+    Append,
+    Appended,
+    Control,
+    FilePiece,
+    ImportChunk,
+    Outcome,
+    Touch,
+    Write,
+)
+from fsstore.runtime import both, each, together
 from fsstore.store.deletion import ended_at, log_ended_at
 from fsstore.store.keeping import kept_among, renew_marker
 from fsstore.store.links import renew_links
@@ -100,10 +110,12 @@ async def _try_append(logs: SessionLogs, key: Key, write: Write, attempts: Attem
 
     async with log.appending:
         # 2. Read as much of it as the write needs, and work out what would be new.
-        draft = await log.draft(write, attempts)
+        draft = await (
+            _draft_child(logs, log, write, attempts, parent.head)
+            if parent
+            else log.draft(write, attempts)
+        )
         main = parent.head if parent else draft.head
-        if parent and main.redactions:
-            draft = await log.draft(without_redacted(draft.write, main), attempts)
         if isinstance(write, Append):
             logs.refuse_if_moved(main)
         if not parent and await logs.is_over(main):
@@ -138,6 +150,29 @@ async def _try_append(logs: SessionLogs, key: Key, write: Write, attempts: Attem
             summary = [logs.summary.after_append(*log.written(draft))] if summarised else []
             await together(log.finish(draft), *summary)
         return result
+
+
+async def _draft_child(
+    logs: SessionLogs, log: Log, write: Write, attempts: Attempts, main: LogHead
+) -> Draft:
+    """Without the texts that the main log keeps out.
+
+    We remember the main log, a redaction takes its next number, and we write only to a child. The
+    redaction takes that of each child too. For one that is yet to begin, we must look ourselves.
+    """
+    known = log.remembered()
+
+    async def redactions() -> Redactions:
+        if not isinstance(write, Append) or (known and known.started):
+            return main.redactions
+        has_moved = await logs.context.logs.get(segment_name(main.folder, main.next))
+        return (await logs.main.read()).head.redactions if has_moved else main.redactions
+
+    draft, kept_out = await both(log.draft(write, attempts), redactions())
+    if isinstance(write, FilePiece):
+        piece = await file_pieces.prepare(write, log.written(draft)[0], kept_out)
+        return replace(draft, write=piece)
+    return await log.draft(without_redacted(draft.write, kept_out), attempts) if kept_out else draft
 
 
 async def _commit(logs: SessionLogs, log: Log, draft: Draft, parent: Parent | None) -> Appended:

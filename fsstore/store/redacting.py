@@ -5,11 +5,12 @@ new objects is a whole log, writers go on undisturbed, and the work can stop any
 """
 
 import asyncio
+from typing import get_args
 
 from fsstore.errors import ConfigurationError, contended
 from fsstore.formats.features import REDACTING
-from fsstore.formats.names import SEGMENT, Key, LogObject, birth_of, pack_name
-from fsstore.formats.redaction import Masks, Redaction, mask_source
+from fsstore.formats.names import SEGMENT, Key, LogKind, LogObject, birth_of, pack_name
+from fsstore.formats.redaction import Masks, Redaction, mask_source, unrecorded
 from fsstore.formats.seal import CorruptError, compress
 from fsstore.formats.segment import decode, redact, up_to_date
 from fsstore.log import gc
@@ -22,19 +23,24 @@ from fsstore.runtime import both, each
 from fsstore.store import reading
 from fsstore.store.appending import append
 from fsstore.store.logs import SessionLogs
+from fsstore.timing import TOUCH_INTERVAL
 
 
 async def record(
     logs: SessionLogs, key: Key, log: Snapshot, masks: Masks, *, only_ahead: bool = False
 ) -> LogHead | None:
-    """Append the record. With `only_ahead`, `None` instead if it would change a stored segment."""
+    """Append the record. With `only_ahead`, `None` instead if it would change a stored segment.
+
+    Also `None` if a file's log has grown. We work out the new digests of its versions, and another
+    version ends, whose first pieces these masks change. Its digest would no longer fit.
+    """
     changed, done = dict[int, str](), 0
     for _ in range(logs.context.runtime.limits.passes):
         head = log.head
         async for segment in log.scan(done):
             if (new := redact(segment, masks)) is not segment:
                 changed[segment.header.number] = new.sha256
-        if changed and only_ahead:
+        if changed and (only_ahead or (done and key.kind == "files")):
             return None
         if changed:
             await _refuse_if_held(logs)
@@ -51,6 +57,27 @@ async def record(
         if log.head.redactions != head.redactions:  # which have changed what we had seen
             changed, done = {}, 0
     raise contended(log.url)
+
+
+async def tell_children(logs: SessionLogs) -> None:
+    """Record the session's texts in each child log, if a writer may still be at work on it.
+
+    A subagent runs while the main log is idle. Its writer goes by the main log as it remembers it,
+    until it touches that, and would store the text again. Now its next create meets our record.
+    """
+    main = await reading.read(logs, logs.key)
+    if main is None or await logs.context.now() - main.head.active > 2 * TOUCH_INTERVAL:
+        return
+
+    async def tell(key: Key) -> None:
+        for redaction in main.head.redactions.values():
+            log = await reading.read(logs, key)
+            if log and (masks := unrecorded(redaction.texts, log.head.redactions)):
+                await record(logs, key, log, masks, only_ahead=True)
+
+    if any(it.texts for it in main.head.redactions.values()):
+        for kind in get_args(LogKind):
+            await each(tell, await reading.list_children(logs, kind), width=8)
 
 
 async def rewrite(logs: SessionLogs, head: LogHead) -> dict[str, str]:

@@ -220,6 +220,10 @@ class Session:
         """Record masks for what is yet to come. `None` if the log holds what they would change."""
         return await redacting.record(self._logs, key, log, masks, only_ahead=True)
 
+    async def keep_out_of_children(self) -> None:
+        with suppress(LifeEndedError, MovedError):
+            await redacting.tell_children(self._logs)
+
     async def remove_ended(self, folders: Collection[str]) -> dict[str, str]:
         """Remove those of these lives that have ended, even if a delete has only hidden them."""
         return await deletion.sweep(self._logs, lambda life: life.folder in folders)

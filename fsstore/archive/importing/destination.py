@@ -24,7 +24,7 @@ from fsstore.formats.jsonl import Batch, freeze
 from fsstore.formats.names import Key, LogObject
 from fsstore.formats.order import Edit
 from fsstore.formats.pieces import piece_entry
-from fsstore.formats.redaction import Redactions, is_redacted_file, mask_batch, mask_file
+from fsstore.formats.redaction import Redactions, is_redacted_file, mask_batch, unrecorded
 from fsstore.formats.segment import Span
 from fsstore.redelivery import ReplayCursor
 from fsstore.store import (
@@ -39,8 +39,6 @@ from fsstore.store import (
 )
 
 MOST_CONFLICTS = 200
-MOST_MASKED_BYTES = 64 * 2**20
-"""A file is held in memory while it is searched for what was redacted."""
 
 OnChunk = Callable[[Chunk], Awaitable[None]]
 
@@ -127,9 +125,9 @@ class Destination:
 
         Returns `False` if this log has that text. Only a person's own `redact` rewrites an archive.
         """
-        known = {digest for it in self.head.redactions.values() for digest in it.masks}
+        known = self.head.redactions
         for redaction in origin.head.redactions.values() if origin else ():
-            masks = {digest: it for digest, it in redaction.masks.items() if digest not in known}
+            masks = unrecorded(redaction.masks, known)
             if masks and self.head.started and not self.mode.dry_run:
                 if (log := await self.session.read(self.key)) is None:
                     raise DeletedError
@@ -141,10 +139,7 @@ class Destination:
     async def attach(self, file: Attachment) -> None:
         if is_redacted_file(file.sha256, self.head.redactions):
             return
-        for redactions in self._redactions if file.size <= MOST_MASKED_BYTES else ():
-            data = b"".join([piece async for piece in file.pieces()])
-            masked = Attachment.of(file.path, mask_file(data, redactions), file.dated)
-            file = file._replace(sha256=masked.sha256, pieces=masked.pieces)
+        file = await self._masked(file)
         is_sound = not (self.mode.force or self.is_damaged)
         is_stored = self.source.get("sha256") == file.sha256
         is_whole = is_stored and (is_sound or await self._is_whole())
@@ -162,7 +157,8 @@ class Destination:
         between = [it for it in await _versions(file.log) if since < it.written < file.written]
         for earlier in between:
             with suppress(DamagedLogError):  # a loss that its store has accepted
-                await self._store(earlier)
+                if not is_redacted_file(earlier.sha256, self.head.redactions):
+                    await self._store(await self._masked(earlier))
         if between or not is_whole:
             await self._store(file)
 
@@ -171,6 +167,11 @@ class Destination:
         """The log's own, and then its session's."""
         main = self.session.remembered() if self.key.subpath else None
         return [it.redactions for it in (self.head, main) if it and it.redactions]
+
+    async def _masked(self, file: Attachment) -> Attachment:
+        redactions = [it for own in self._redactions for it in own.values()]
+        is_new = file.sha256 != self.source.get("sha256")
+        return await file.masked(redactions) if redactions and is_new else file
 
     async def _store(self, file: Attachment) -> None:
         known = {"time": file.written if file.log else 0, "turn": file.turn}

@@ -7,7 +7,7 @@ from datetime import datetime
 from hashlib import sha256
 from typing import NamedTuple
 
-from fsstore.archive.attachments import is_version
+from fsstore.archive.attachments import ends_version
 from fsstore.archive.naming import date_of
 from fsstore.archive.redacting.secret import Secret, merged
 from fsstore.archive.searching.pattern import Span
@@ -24,7 +24,6 @@ from fsstore.formats.redaction import (
     mask_of_whole,
     spliced,
 )
-from fsstore.formats.segment import Segment
 from fsstore.redelivery import meta_of
 from fsstore.store import Snapshot
 
@@ -130,7 +129,7 @@ async def _with_next(log: Snapshot) -> AsyncIterator[tuple[Entry, bytes]]:
             if waiting:
                 yield waiting, piece_data(piece)
             waiting = piece
-        if waiting and _ends_version(segment):
+        if waiting and ends_version(segment.header):
             yield waiting, b""
             waiting = None
     if waiting:
@@ -139,7 +138,7 @@ async def _with_next(log: Snapshot) -> AsyncIterator[tuple[Entry, bytes]]:
 
 async def _new_digests(log: Snapshot, found: Found) -> dict[str, list[Splice]]:
     digests: dict[str, list[Splice]] = {}
-    for source in [it.header.source or {} async for it in log.scan() if _ends_version(it)]:
+    for source in [it.header.source or {} async for it in log.scan() if ends_version(it.header)]:
         hashed, scan = sha256(), log.scan(source["first"], source["last"])
         async for segment in scan:
             for piece in segment.entries():
@@ -147,10 +146,6 @@ async def _new_digests(log: Snapshot, found: Found) -> dict[str, list[Splice]]:
         if not scan.faults and hashed.hexdigest() != (old := source["sha256"]):
             digests[digest_of(old)] = [(0, len(old), hashed.hexdigest())]
     return digests
-
-
-def _ends_version(segment: Segment) -> bool:
-    return is_version(segment.header) and bool(segment.header.count)
 
 
 def _spelling(piece: Entry) -> str:

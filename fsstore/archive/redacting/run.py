@@ -25,6 +25,7 @@ from fsstore.formats.names import (
     log_of,
     parse_log,
 )
+from fsstore.formats.redaction import Masks, unrecorded
 from fsstore.store import (
     FsSessionStore,
     LifeEndedError,
@@ -186,6 +187,7 @@ class _Run:
                 # Even if it lacks them: a listing may be about to write what it has read before.
                 await self._repository.catalog.unlist(project, own)
             await asyncio.sleep(PACK_LANDING)
+            await self._repository.walk(due, Session.keep_out_of_children, width=8)
             found |= {key: Traces() for key in due} | await self._trace(due, Meter(None, 0))
         settings = await self._repository.settings(max_age=0)
         for key in keys:
@@ -265,11 +267,11 @@ class _Run:
         """The main log keeps the texts out of all of the session's, so it goes first."""
         found = {key: await find_in(log, key, self._secret) for key, log in logs.items()}
         texts = {digest: mask for it in found.values() for digest, mask in it.texts.items()}
-        masks = {key: it.masks for key, it in found.items()}
+        masks: dict[Key, Masks] = {key: it.masks for key, it in found.items()}
         if main := await session.read(session.key):
-            known = {digest for it in main.head.redactions.values() for digest in it.masks}
-            new = {digest: mask for digest, mask in texts.items() if digest not in known}
-            logs, masks[session.key] = {**logs, session.key: main}, new | masks.get(session.key, {})
+            new = unrecorded(texts, main.head.redactions)
+            logs = {**logs, session.key: main}
+            masks[session.key] = {**new, **masks.get(session.key, {})}
         for key in sorted(logs):
             self._note(await session.redact(key, logs[key], masks[key]))
 

@@ -9,11 +9,14 @@ from functools import partial
 from fsstore.archive.searching.pattern import Pattern, Span
 from fsstore.errors import InvalidInputError
 from fsstore.formats.jsonl import Entry
+from fsstore.formats.pieces import MARGIN_BYTES
 from fsstore.formats.prose import PLACEHOLDER
 from fsstore.formats.redaction import spliced
 from fsstore.formats.segment import Segment
 
 SHORTEST = 4
+LONGEST_BYTES = MARGIN_BYTES // 2
+"""With room for its other forms. A longer text could come back across two pieces of a file."""
 SHORTEST_START = 12
 """So much of a literal counts as a match where it was cut short, or over half of a shorter one."""
 
@@ -32,6 +35,11 @@ class Secret:
             raise InvalidInputError(
                 f"The text must have {SHORTEST} characters or more, and be no part of "
                 f"{PLACEHOLDER}. Give more of it, or a --regex that says what stands round it."
+            )
+        if len(text.encode(errors="surrogatepass")) > LONGEST_BYTES:
+            raise InvalidInputError(
+                f"The text is over {LONGEST_BYTES // 1024} KiB. Give it in parts, or remove its "
+                "sessions with `fsstore rm --purge`."
             )
         forms = {text, *(re.sub(r"\r?\n", ending, text) for ending in ("\n", "\r\n"))}
         forms |= {json.dumps(it, ensure_ascii=a)[1:-1] for it in forms for a in (True, False)}

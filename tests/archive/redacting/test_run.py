@@ -72,7 +72,8 @@ async def test_a_dry_run_and_bad_input_change_nothing(bucket):
     before = contents(bucket)
     (found,) = (await archive.redact(store, SECRET, dry_run=True)).sessions
     assert f"use {GONE} now 3" in [it.excerpt for it in found.occurrences]
-    for text, options in ("", {}), ("abc", {}), ("REDACT", {}), (f"({SECRET}", {"regex": True}):
+    literals = [(it, {}) for it in ("", "abc", "REDACT", SECRET * 3000)]
+    for text, options in *literals, (f"({SECRET}", {"regex": True}):
         with pytest.raises(InvalidInputError) as raised:
             await archive.redact(store, text, **options)
         assert SECRET not in str(raised.value)
@@ -106,6 +107,18 @@ async def test_a_running_writer_loses_no_turn_and_packs_no_old_text(bucket):
     assert redacting.result().ok
     assert not holds(bucket, SECRET)
     assert await bucket.store().load(KEY) == without(entries)
+
+
+@pytest.mark.parametrize("is_new", [False, True])
+async def test_a_subagent_that_runs_while_the_main_log_is_idle_does_not_say_it_again(
+    bucket, is_new
+):
+    await (writer := bucket.store()).append(KEY, turn(0, SECRET))
+    await writer.append(SUB, earlier := [] if is_new else turn(0))
+    assert (await archive.redact(bucket.store(), SECRET)).ok
+    await writer.append(SUB, turn(1, f"use {SECRET}"))
+    assert not holds(bucket, SECRET)
+    assert await bucket.store().load(SUB) == earlier + turn(1, f"use {GONE}")
 
 
 async def test_a_pack_that_was_slow_to_land_is_taken_back_by_its_writer(bucket):
