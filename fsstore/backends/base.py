@@ -54,6 +54,9 @@ class Exchange:
         self.sending: Callable[[float], None] = lambda grace: None
         """To be called as a request goes onto a network, where it is sent again if it stalls. It
         takes the seconds by which the user's timeout is longer than the default."""
+        self.refuse_if_stale: Callable[[], None] = lambda: None
+        """To be called just before each change to storage, since the process may have been frozen
+        since the last. `sending` does so."""
         self.date: float | None = None
 
     def dated(self, seconds: float) -> None:

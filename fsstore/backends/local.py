@@ -185,6 +185,7 @@ class LocalBackend:
         if not any(entry.is_file() for entry in posix.scan(path.parent)):
             self._make_folder(path.parent)
         with self._stage(data, newer_than=0) as (staged, version):
+            exchange().refuse_if_stale()
             try:
                 os.link(staged, path)
             except FileExistsError:
@@ -197,6 +198,7 @@ class LocalBackend:
         with self._stage(data, old.st_mtime_ns) as (staged, version), posix.locked(path) as current:
             if posix.version_of(current) != posix.version_of(old):
                 return None
+            exchange().refuse_if_stale()
             staged.replace(path)
         posix.sync_folder(path.parent)
         return version
@@ -267,6 +269,7 @@ class LocalBackend:
             folders.add(path.parent)
             try:
                 with suppress(FileNotFoundError), posix.locked(path):
+                    exchange().refuse_if_stale()
                     path.unlink()
             except OSError as error:
                 if error.errno not in _LASTING:

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from typing import Generic, Protocol, TypeVar
 
 from fsstore import tracing
@@ -14,7 +15,7 @@ from fsstore.backends.clock import StorageClock
 from fsstore.backends.pacing import Latency, Stall, Window
 from fsstore.backends.watchdog import Watchdog
 from fsstore.errors import UnavailableError
-from fsstore.runtime import NEVER, Runtime
+from fsstore.runtime import NEVER, Moment, Runtime
 from fsstore.timing import MINUTE, READ_VALIDITY
 
 logger = logging.getLogger("fsstore")
@@ -27,6 +28,7 @@ LONGEST_STALL = MINUTE
 
 _NO_WAIT = nullcontext()
 _ahead = ContextVar("ahead", default=False)
+_read = ContextVar[Moment | None]("read", default=None)
 
 
 @contextmanager
@@ -37,6 +39,23 @@ def ahead_of_others() -> Iterator[None]:
         yield
     finally:
         _ahead.reset(token)
+
+
+@contextmanager
+def acting_on(read: Moment) -> Iterator[None]:
+    """For writes and removals that rest on a read. None is sent once that is stale."""
+    token = _read.set(read)
+    try:
+        yield
+    finally:
+        _read.reset(token)
+
+
+def refuse_if_stale(runtime: Runtime, read: Moment) -> None:
+    """We list a deleted life and are frozen. Its marker is pruned, and a new log starts again at
+    life 0, segment 0. If we went on, we would change its objects by the old one's names."""
+    if runtime.since(read) > READ_VALIDITY:
+        raise UnavailableError("A request was held up for over an hour, and stopped. Try again.")
 
 
 class Counts(Protocol):
@@ -66,21 +85,19 @@ class Requester:
         """Make one request, again and again for some seconds while it fails for a passing cause."""
         runtime, limits = self.runtime, self.runtime.limits
         size, window = max(sends, receives), self._uploads if sends else self._downloads
-        started, pause, spent, restarts = runtime.now(), 0.05, 0.0, 0
+        check = partial(refuse_if_stale, runtime, _read.get() or runtime.now())
+        pause, spent, restarts = 0.05, 0.0, 0
         with self.watchdog.waiting():
             while True:
-                attempt = _Attempt(self, call, size, hedge=retry)
+                attempt = _Attempt(self, call, check, size, hedge=retry)
                 turn = window.admit(size) if size > limits.small_bytes else _NO_WAIT
                 try:
                     async with turn, _NO_WAIT if _ahead.get() else self._slots:
                         admitted = runtime.now()  # the wait until here costs no budget
-                        if runtime.since(started) > READ_VALIDITY:  # frozen in line for a slot
-                            retry = False
-                            raise UnavailableError(
-                                "A request was held up for over an hour. Try again."
-                            )
+                        check()
                         return await attempt.run()
                 except UnavailableError as error:
+                    check()
                     if not retry:
                         raise
                     if attempt.broke_off and restarts < RESTARTS:
@@ -102,9 +119,14 @@ class _Attempt(Generic[T]):
     """
 
     def __init__(
-        self, requester: Requester, call: Callable[[], Awaitable[T]], size: int, hedge: bool
+        self,
+        requester: Requester,
+        call: Callable[[], Awaitable[T]],
+        check: Callable[[], None],
+        size: int,
+        hedge: bool,
     ) -> None:
-        self._moved = 0
+        self._moved, self._check = 0, check
         self._requester, self._call, self._size, self._may_hedge = requester, call, size, hedge
         self._limits = requester.runtime.limits
         self._stall: Stall | None = None
@@ -143,6 +165,7 @@ class _Attempt(Generic[T]):
         sent, wants_date = requester.runtime.now(), not requester.clock.is_set
         exchange = Exchange(self._hedge_moves if is_hedge else self._moves, wants_date)
         exchange.sending, exchange.wants_new_connection = self._sending, is_hedge
+        exchange.refuse_if_stale = self._check
         exchange.begin()
         try:
             result = await self._call()
@@ -178,6 +201,7 @@ class _Attempt(Generic[T]):
         self._moves(size)
 
     def _sending(self, grace: float) -> None:
+        self._check()
         self._requester.watchdog.grace = grace
         if self._may_hedge and not self._stall:
             seconds = max(self._limits.hedge_seconds, 1.5 * self._requester.latency.usual)

@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
+from fsstore.backends.requester import acting_on
 from fsstore.backends.storage import Storage
-from fsstore.errors import UnavailableError, contended
+from fsstore.errors import contended
 from fsstore.formats.names import MARKER, life_folder
 from fsstore.formats.segment import encode_marker, is_marker_of
 from fsstore.log.garbage import strays_in
 from fsstore.log.head import LogHead
 from fsstore.log.listing import list_lives
 from fsstore.runtime import Moment
-from fsstore.timing import READ_VALIDITY
 
 
 async def end_life(storage: Storage, head: LogHead, ended: float) -> None:
@@ -28,9 +28,9 @@ async def write_marker(
     name, marker = folder + MARKER, encode_marker(folder, ended, last)
     expect = None
     for _ in range(storage.runtime.limits.swaps):
-        refuse_if_stale(storage, checked)
-        if await storage.put(name, marker, expect):
-            return
+        with acting_on(checked):
+            if await storage.put(name, marker, expect):
+                return
         blob = await storage.get(name)
         if blob and is_marker_of(blob.data, folder):
             return
@@ -40,12 +40,8 @@ async def write_marker(
 
 async def remove(storage: Storage, names: Sequence[str], checked: Moment) -> dict[str, str]:
     """Remove objects that were found needless at `checked`. Returns what storage refused."""
-    refused: dict[str, str] = {}
-    size = storage.backend.delete_limit  # one request at a time, since a freeze may follow any
-    for start in range(0, len(names), size):
-        refuse_if_stale(storage, checked)
-        refused |= await storage.delete(names[start : start + size])
-    return refused
+    with acting_on(checked):
+        return await storage.delete(names) if names else {}
 
 
 async def clear(storage: Storage, folder: str, checked: Moment) -> dict[str, str]:
@@ -58,10 +54,3 @@ async def take_back(storage: Storage, folder: str, own: str, checked: Moment) ->
     """Remove what a writer has put in a life that it then found deleted. `own` is its segment."""
     lives = await list_lives(storage, folder, page=None)
     return await remove(storage, [name for life in lives for name in strays_in(life, own)], checked)
-
-
-def refuse_if_stale(storage: Storage, checked: Moment) -> None:
-    """We list a deleted life and are frozen. Its marker is pruned, and a new log starts again at
-    life 0, segment 0. If we went on, we would remove that log's objects by the old one's names."""
-    if storage.runtime.since(checked) > READ_VALIDITY:
-        raise UnavailableError("A removal was held up for over an hour, and stopped. Try again.")

@@ -290,7 +290,7 @@ async def _read_life(
     contents.trim()
     head = head._replace(cover=tuple(scan.used if depth else cover(life.objects)))
     faults = head.unaccepted([*scan.faults, *(scan.gaps.values() if keeps else ())])
-    head, verified = resolve.with_listing(head, life), None if depth else scan.newest
+    head, verified = resolve.with_listing(head, life, scan.foreign), None if depth else scan.newest
     return Read(head, faults, contents, transcript(batches), newest, verified)
 
 

@@ -1,6 +1,6 @@
 """Which life of a log counts, and where it stands. Pure: every reader and `verify` ask here."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Protocol
 
 from fsstore.formats.names import segment_name
@@ -83,7 +83,7 @@ def capped(stamp: float, modified: float) -> float:
     return modified if stamp > modified + CLOCK_TOLERANCE else stamp
 
 
-def with_listing(head: LogHead, life: Life) -> LogHead:
+def with_listing(head: LogHead, life: Life, foreign: Collection[str]) -> LogHead:
     """A head that was read from intact segments, held to what the listing shows."""
     if not life.objects:
         return head
@@ -93,7 +93,10 @@ def with_listing(head: LogHead, life: Life) -> LogHead:
     if head.next > life.last:
         return head
     # The newest segments are damaged. Storage dates them, and a writer goes on after them.
-    active = max(head.active, *(obj.modified for obj in life.objects if obj.last >= head.next))
+    # But a frozen writer's create, from an earlier log of this name, is no activity. It may land
+    # after this one has expired, and would bring back whatever the bucket's rule has left.
+    own = (obj for obj in life.objects if obj.last >= head.next and obj.name not in foreign)
+    active = max([head.active, *(obj.modified for obj in own)])
     return head._replace(next=life.last + 1, prev=None, active=active, closed=False)
 
 

@@ -139,6 +139,8 @@ class Scan:
         self.gaps: dict[int, Fault] = {}
         """The records of refused batches that no segment has filled so far."""
         self.used: list[LogObject] = []
+        self.foreign: set[str] = set()
+        """The objects that are intact, and another log's."""
         self.newest: Verified | None = None
         """The last object used, if it was the one listed and is small enough to keep."""
         self._fetcher = fetcher
@@ -195,6 +197,7 @@ class Scan:
             segments = decode(obj, blob.data)
             self._birth = self._birth or segments[0].header.birth
             if segments[0].header.birth != self._birth:
+                self.foreign.add(obj.name)
                 raise CorruptError("belongs to another log of this name")
         except CorruptError as error:
             self._bad[obj.name] = str(error)

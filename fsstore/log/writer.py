@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
 
+from fsstore.backends.requester import acting_on
 from fsstore.backends.storage import Storage
 from fsstore.errors import FsStoreError, UnavailableError
 from fsstore.formats.features import HOLDING
@@ -292,9 +293,10 @@ class Log:
             return Outcome.STALE
         sent = attempts._sent = Sent(self._encode(draft), self._runtime.now(), draft.change.cursor)
         fresh = self._runtime.since(head.checked) < PACK_VALIDITY
-        version, alive = await self._beside_pack(
-            self._put_and_check(sent, head, parent), draft, before=head.next if fresh else 0
-        )
+        with acting_on(sent.when):
+            version, alive = await self._beside_pack(
+                self._put_and_check(sent, head, parent), draft, before=head.next if fresh else 0
+            )
         if not alive:
             if self._runtime.since(sent.when) <= READ_VALIDITY:
                 attempts._sent = None
@@ -326,18 +328,11 @@ class Log:
         Our create of N then succeeds in a deleted log. So where a prune is possible, look after.
         It is not for a child: its writer has just seen the main log active, or touched it.
         """
-        put = self._put(sent)
+        put = self._storage.put(sent.name, sent.segment.data)
         idle = self._storage.clock.now() - head.active
         if parent or not head.started or idle < PRUNE_RISK_IDLE:
             return await both(put, self._are_alive(head, parent))
         return await put, await self.is_alive(head)
-
-    async def _put(self, sent: Sent) -> str | None:
-        """We find the head valid, and are frozen before this task starts. The session expires and
-        is removed. If we went on, our create would land in a log that is gone."""
-        if self._runtime.since(sent.when) > READ_VALIDITY:
-            raise UnavailableError("A write was held up for over an hour, and stopped. Try again.")
-        return await self._storage.put(sent.name, sent.segment.data)
 
     async def _confirm(self, draft: Draft, parent: Parent | None) -> Outcome:
         """No create will meet a marker or a closing segment, so look for both."""

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 
+from fsstore.backends.requester import acting_on
 from fsstore.backends.storage import Storage
 from fsstore.errors import ConfigurationError, DeniedError
 from fsstore.formats.features import HOLDING
@@ -188,7 +189,7 @@ async def _copy(source: Storage, target: Storage, names: Collection[str]) -> Non
 
     async def copy(name: str) -> None:
         if blob := await source.get(name):
-            gc.refuse_if_stale(source, checked)
-            await target.put(name, blob.data)  # a conflict is with the same bytes
+            with acting_on(checked):
+                await target.put(name, blob.data)  # a conflict is with the same bytes
 
     await each(copy, names, width=8)

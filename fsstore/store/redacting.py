@@ -7,6 +7,7 @@ new objects is a whole log, writers go on undisturbed, and the work can stop any
 import asyncio
 from typing import get_args
 
+from fsstore.backends.requester import acting_on
 from fsstore.errors import ConfigurationError, contended
 from fsstore.formats.features import REDACTING
 from fsstore.formats.names import SEGMENT, Key, LogKind, LogObject, birth_of, pack_name
@@ -93,7 +94,6 @@ async def rewrite(logs: SessionLogs, head: LogHead) -> dict[str, str]:
         data = b"".join(up_to_date(it, head.redactions).data for it in old)
         if old[0].header.birth != head.birth or data == b"".join(it.data for it in old):
             return
-        gc.refuse_if_stale(storage, head.checked)
         if obj.rank == SEGMENT:  # its number stays taken, for a writer who has not seen it yet
             await storage.put(obj.name, data, blob.version)
         else:
@@ -112,7 +112,8 @@ async def rewrite(logs: SessionLogs, head: LogHead) -> dict[str, str]:
     lives, _ = await both(list_lives(storage, head.folder, page=None), _refuse_if_held(logs))
     objects = (obj for life in lives for obj in life.objects)
     due = [it for it in objects if not numbers.isdisjoint(range(it.first, it.last + 1))]
-    await each(attempt, due, width=4)
+    with acting_on(head.checked):
+        await each(attempt, due, width=4)
     main = (await logs.read_main()).head
     if main.birth not in (head.birth, birth_of(head.log)) or await is_deleted(storage, head.folder):
         raise LifeEndedError(f"{storage.locate(head.folder)} was deleted during its redaction.")

@@ -5,11 +5,11 @@ from contextlib import contextmanager
 from copy import copy
 from functools import partial
 
+from fsstore.backends.requester import refuse_if_stale
 from fsstore.errors import NotRemovedError
 from fsstore.formats.names import Key, Project
 from fsstore.formats.sidecar import Sidecar
 from fsstore.formats.tenants import Scope, covers
-from fsstore.log.gc import refuse_if_stale
 from fsstore.runtime import each
 from fsstore.store import deletion, links, preserving, reading
 from fsstore.store.buckets import Bucket, buckets_of
@@ -136,7 +136,7 @@ class Repository:
             logs.invalidate()
         self._cache.keep(logs)
         # If we were frozen until our marker expired, the sweep has seen nothing to remove.
-        refuse_if_stale(self._context.logs, started)
+        refuse_if_stale(self.runtime, started)
         return deletion.Erased(refused, recorded, marked=traced and not by_rule)
 
     async def delete(self, key: Key) -> None:

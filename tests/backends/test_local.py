@@ -20,7 +20,10 @@ from tempfile import TemporaryDirectory
 import pytest
 
 from fsstore.backends.local import STAGING, LocalBackend
+from fsstore.backends.storage import Counters, Storage
 from fsstore.errors import ConfigurationError, TooLargeError, UnavailableError
+from fsstore.runtime import Runtime
+from fsstore.timing import DAY
 
 pytestmark = pytest.mark.places("local")
 
@@ -288,3 +291,19 @@ async def test_a_store_whose_volume_is_gone_is_not_begun_again_in_the_mount_poin
         root.unlink()
         root.symlink_to(volume)
         assert (await backend.get("a")).data == b"1"
+
+
+async def test_a_removal_that_is_frozen_between_two_files_goes_no_further(root, monkeypatch):
+    clock = [0.0]
+    storage = Storage(LocalBackend(str(root)), Runtime(wall=lambda: clock[0]), Counters())
+    for name in "ab":
+        await storage.put(name, b"data")
+
+    def unlink(path, unlink=Path.unlink):
+        clock[0] += DAY
+        unlink(path)
+
+    monkeypatch.setattr(Path, "unlink", unlink)
+    with pytest.raises(UnavailableError, match="held up"):
+        await storage.delete(["a", "b"])
+    assert files(root) == ["b"]

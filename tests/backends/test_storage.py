@@ -1,6 +1,7 @@
 """The retry policy, paging and the proof of conditions, over backends that misbehave."""
 
 import asyncio
+from functools import partial
 
 import pytest
 
@@ -10,6 +11,7 @@ from fsstore.backends.storage import Counters, Storage
 from fsstore.errors import ConfigurationError, UnavailableError
 from fsstore.limits import DEFAULTS
 from fsstore.runtime import Runtime
+from fsstore.timing import DAY
 from tests.servers.proxy import UNCONDITIONAL
 
 
@@ -158,3 +160,19 @@ async def test_a_server_that_ignores_conditions_gets_no_further_write(place, pro
         await storage.put("a", b"2")
     assert proxy.count() == 0
     assert (await storage.get("a")).data == b"1"
+
+
+@pytest.mark.places("local", "minio", "gcs", "azure")
+async def test_nothing_is_sent_on_a_read_that_went_stale_within_the_backend(backend):
+    clock = [0.0]
+    storage = Storage(backend, Runtime(wall=lambda: clock[0]), Counters())
+    await storage.put("kept", b"data")
+
+    async def after_a_freeze(call):
+        clock[0] += DAY
+        return await call()
+
+    for call in partial(backend.delete, ["kept"]), partial(backend.put, "new", b"data", None):
+        with pytest.raises(UnavailableError, match="held up"):
+            await storage.request(partial(after_a_freeze, call))
+    assert [it.name for it in (await storage.list("")).objects] == ["kept"]

@@ -96,6 +96,7 @@ class Link:
         reply = self._process.loop.create_future()
         if self._process.dead:
             return reply
+        exchange().refuse_if_stale()  # as every backend does
         self.last_sent = world.clock.now
         world.count_request()
         request = Request(verb, subject, act, reply, world.clock.now, exchange())

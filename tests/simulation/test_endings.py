@@ -6,6 +6,7 @@ from fsstore.archive.prune import prune_repository
 from fsstore.formats.names import INDEX, MARKER
 from fsstore.store.raw import context_of
 from fsstore.timing import DAY
+from tests.simulation.process import Process
 from tests.simulation.scripted import (
     MAIN,
     SUBAGENT,
@@ -106,6 +107,59 @@ async def test_a_create_that_lands_days_late_does_not_expire_the_log_that_it_lan
     frozen.kill()
     await sleep(1)
     assert await loaded(world, SUBAGENT) == [tag]
+
+
+@simulated(ttl_days=2)
+async def test_a_create_that_lands_days_late_does_not_revive_a_later_log_that_has_expired(world):
+    world.late_creates = True
+    frozen, writer = world.spawn(), world.spawn()
+    await append(frozen)
+    await append(frozen)
+    thaw = await stop_at(frozen, "put", "0000000002.jsonl", lambda: send(frozen))
+    await sleep(4 * DAY)
+    apply_rule(world)
+    for _ in range(2):
+        await append(writer, SUBAGENT)
+    await sleep(4 * DAY)
+    apply_rule(world, keep="0000000000.jsonl")
+    thaw()
+    frozen.kill()
+    await sleep(1)
+    assert await loaded(world, SUBAGENT) is await loaded(world) is None
+
+
+@simulated(ttl_days=2)
+async def test_a_writer_frozen_at_any_step_before_its_create_sends_nothing_days_later(world):
+    world.strikes = [Process.freeze]
+    for steps in range(16):
+        await append(writer := world.spawn())
+        send(writer)
+        writer.strike(after=steps)
+        await sleep(4 * DAY)
+        apply_rule(world)
+        told = len(world.story())
+        writer.thaw()
+        await sleep(5)
+        assert "0000000001.jsonl -> True" not in world.story()[told:]
+        writer.kill()
+        await sleep(4 * DAY)
+        apply_rule(world)
+
+
+@simulated()
+async def test_a_removal_frozen_between_two_objects_spares_the_log_that_began_since(world):
+    frozen = world.spawn()
+    for _ in range(3):
+        await append(frozen)
+    await freeze_before_reply(frozen, "delete", ".jsonl", frozen.delete(MAIN))
+    for days in 8, 2:
+        await sleep(days * DAY)
+        await run_prune(world)
+    writer = world.spawn()
+    tags = [await append(writer) for _ in range(3)]
+    frozen.thaw()
+    await sleep(5)
+    assert await loaded(world) == tags
 
 
 @simulated(ttl_days=2)

@@ -77,10 +77,6 @@ def test_the_promises_hold_for_tenants_whose_sessions_have_the_same_ids():
     assert [event for event in wanted if seen[event] < 3] == []
 
 
-def test_a_writer_frozen_between_its_last_check_and_its_create_sends_nothing():
-    assert play_of(2853).run().seen["thawed"]  # the run requires that `verify` finds no orphan
-
-
 def test_a_seed_replays_exactly_in_any_process():
     seeds = [*range(8), LEASED, LEASED + 1, MOVING, GOVERNED]
     program = (

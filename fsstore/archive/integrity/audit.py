@@ -198,4 +198,5 @@ def _head(life: Life, chain: Chain) -> LogHead:
     head = LogHead(life.log, life.number, NEVER, birth=chain.birth)
     if chain.head:
         head = head.after(Segment(chain.head, chain.segments[chain.head.number].digest, b""))
-    return resolve.with_checkpoint(resolve.with_listing(head, life), life, chain.checkpoint)[0]
+    head = resolve.with_listing(head, life, chain.foreign)
+    return resolve.with_checkpoint(head, life, chain.checkpoint)[0]

@@ -32,6 +32,7 @@ class Chain:
         self.birth = _birth(copies, checkpoint)
         self.checkpoint = checkpoint if checkpoint and checkpoint.birth == self.birth else None
         self.segments: dict[int, Copy] = {}
+        self.foreign = {it.holder for it in copies if it.in_place and it.header.birth != self.birth}
         self.altered: set[int] = set()
         """Where no copy is the one vouched for. `segments` has the one that a load would give."""
         self.displaced: set[int] = set()
