@@ -6,6 +6,7 @@ A client reads its credentials as it is built, so only a new one finds those of 
 import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
+from operator import attrgetter
 from typing import Any, TypeVar, cast
 
 from fsstore.backends.base import Backend, Blob, Page
@@ -37,11 +38,11 @@ class Renewing:
 
     @property
     def versions(self) -> Versions | None:
-        return self._backend.versions and cast(Versions, _Current(lambda: self._backend.versions))
+        return self._backend.versions and cast(Versions, _Part(self, "versions"))
 
     @property
     def rules(self) -> Rules | None:
-        return self._backend.rules and cast(Rules, _Current(lambda: self._backend.rules))
+        return self._backend.rules and cast(Rules, _Part(self, "rules"))
 
     async def get(self, name: str) -> Blob | None:
         return await self._call(lambda it: it.get(name))
@@ -114,14 +115,20 @@ class Renewing:
             await asyncio.shield(backend.close())
 
 
-class _Current:
-    """A part of whichever backend is in use, for callers that keep it."""
+class _Part:
+    """A part of whichever backend is in use when a call is made.
 
-    def __init__(self, part: Callable[[], object]) -> None:
-        self._part = part
+    A request fails, another is rejected and has the client closed, and the first is tried again.
+    """
+
+    def __init__(self, owner: Renewing, part: str) -> None:
+        self._owner, self._part = owner, part
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._part(), name)
+        of = attrgetter(f"{self._part}.{name}")
+        if not callable(found := of(self._owner._backend)):
+            return found
+        return lambda *args, **kwargs: self._owner._call(lambda it: of(it)(*args, **kwargs))
 
 
 def _server_of(backend: Backend) -> tuple[str, object]:

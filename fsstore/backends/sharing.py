@@ -24,7 +24,10 @@ _FILES = (
     "~/.aws/config",
     "~/.aws/credentials",
     "~/.azure/azureProfile.json",
-    "~/.config/gcloud/application_default_credentials.json",
+    *(
+        f"{folder}/application_default_credentials.json"
+        for folder in ("~/.config/gcloud", "$APPDATA/gcloud", "$CLOUDSDK_CONFIG")
+    ),
 )
 _NAMES_A_FILE = re.compile(r"(AWS|AZURE|GOOGLE)_\w*(FILE|CREDENTIALS|PATH)")
 
@@ -93,7 +96,8 @@ def _settings(options: Mapping[str, Any]) -> Hashable:
     # Shells and AWS Lambda change variables with such names all the time.
     variables = {name: text for name, text in os.environ.copy().items() if name[:1] != "_"}
     named = (text for name, text in variables.items() if _NAMES_A_FILE.fullmatch(name))
-    paths = [*_FILES, *named, options.get("token")]  # gcsfs takes a key file's path as its token
+    # gcsfs takes a key file's path as its token.
+    paths = [*map(os.path.expandvars, _FILES), *named, options.get("token")]
     return _frozen([options, conf, variables, list(map(_version, paths))])
 
 

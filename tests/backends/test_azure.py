@@ -20,7 +20,7 @@ from azure.storage.blob import BlobServiceClient, generate_container_sas
 
 from fsstore.backends.http import Connections, Reply
 from fsstore.backends.storage import Counters, Storage
-from fsstore.errors import ConfigurationError, UnavailableError
+from fsstore.errors import ConfigurationError, RejectedError, UnavailableError
 from fsstore.runtime import Runtime
 from tests.servers import Place
 from tests.servers.azure_hns import HierarchicalAccount, azure_hns_server, failure
@@ -360,11 +360,8 @@ async def test_the_default_credential_is_used_and_closed(unsent, connect, monkey
 @pytest.mark.parametrize(
     ("error", "kind", "words"),
     [
-        (
-            ClientAuthenticationError(f"AADSTS7000215: {SECRET}"),
-            ConfigurationError,
-            "AADSTS7000215",
-        ),
+        (ClientAuthenticationError(f"AADSTS7000215: {SECRET}"), RejectedError, "AADSTS7000215"),
+        (RuntimeError(SECRET), RejectedError, "RuntimeError"),
         (ServiceRequestError(SECRET), UnavailableError, "token service"),
     ],
 )
@@ -374,6 +371,33 @@ async def test_nothing_is_sent_without_a_token(unsent, connect, error, kind, wor
         await backend.get("a")
     assert SECRET not in "".join(traceback.format_exception(caught.value))
     assert unsent == []
+
+
+@pytest.mark.parametrize(
+    ("error", "kind", "words"),
+    [
+        (ClientAuthenticationError(f"AADSTS7000222: {SECRET}"), RejectedError, "AADSTS7000222"),
+        (ServiceRequestError(SECRET), UnavailableError, "token service"),
+    ],
+)
+async def test_a_challenge_that_no_new_token_answers_is_our_error(
+    connect, monkeypatch, error, kind, words
+):
+    identity = AsyncIdentity()
+    challenge = (
+        "Bearer authorization_uri=https://login.example/tenant/oauth2/authorize "
+        "resource_id=https://storage.azure.com"
+    )
+
+    async def send(self, method, url, headers, body=()):
+        identity.error = error
+        return Reply(401, {"WWW-Authenticate": challenge}, b"")
+
+    monkeypatch.setattr(Connections, "send", send)
+    backend = await connect(CLOUD, credential=identity)
+    with pytest.raises(kind, match=words) as caught:
+        await backend.get("a")
+    assert SECRET not in "".join(traceback.format_exception(caught.value))
 
 
 @pytest.mark.parametrize("chained", [False, True])

@@ -17,7 +17,7 @@ from google.auth.exceptions import RefreshError, TransportError
 from google.oauth2.credentials import Credentials
 
 from fsstore.backends.storage import Counters, Storage
-from fsstore.errors import ConfigurationError, UnavailableError
+from fsstore.errors import ConfigurationError, RejectedError, UnavailableError
 from fsstore.runtime import Runtime
 from tests.servers import free_port
 from tests.servers.gcs import Gcs, failure, gcs_server
@@ -226,7 +226,8 @@ async def test_a_token_is_fetched_once_and_off_the_loop(gcs, bucket, connect):
 @pytest.mark.parametrize(
     ("error", "kind", "words"),
     [
-        (RefreshError(f"invalid_grant: {SECRET}"), ConfigurationError, "invalid_grant"),
+        (RefreshError(f"invalid_grant: {SECRET}"), RejectedError, "invalid_grant"),
+        (RuntimeError(SECRET), RejectedError, "RuntimeError"),
         (RefreshError(SECRET, retryable=True), UnavailableError, "token service"),
         (TransportError(SECRET), UnavailableError, "token service"),
     ],

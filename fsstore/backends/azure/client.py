@@ -14,7 +14,7 @@ from urllib.parse import quote, urlencode
 import aiohttp
 from adlfs import AzureBlobFileSystem
 from adlfs.utils import close_credential
-from azure.core.exceptions import AzureError, ServiceRequestError, ServiceResponseError
+from azure.core.exceptions import ServiceRequestError, ServiceResponseError
 from azure.core.pipeline import AsyncPipeline
 from azure.core.pipeline.transport import HttpRequest
 from fsspec.config import apply_config
@@ -60,7 +60,7 @@ class AzureClient:
             ),
         )
         self._fs = fs
-        self.token_wait = TokenWait("Azure")
+        self.token_wait = TokenWait("Azure", _refusal)
         self._clock = SigningClock()
         self._server_timeout: int | None = timeouts.get("timeout")
         transport: Any = _Transport(self.connections)
@@ -92,18 +92,8 @@ class AzureClient:
         if data is not None:  # both are signed, so they cannot be left to aiohttp
             request.headers["Content-Length"] = str(len(data))
             request.headers.setdefault("Content-Type", "application/octet-stream")
-        try:
-            async with self.token_wait.limit() as timeout:
-                reply = (await self._pipeline.run(request, token_timeout=timeout)).http_response
-        except (AzureError, ValueError) as error:
-            if _is_passing(error):
-                raise self.token_wait.no_answer() from None
-            # Only Entra's error code is repeated: the rest may quote a credential.
-            code = re.search(r"AADSTS\d+", str(error))
-            cause = code[0] if code else type(error).__name__
-            raise ConfigurationError(
-                f"The Azure credentials cannot sign a request ({cause}). {_SIGN_IN}"
-            ) from None
+        async with self.token_wait.limit() as timeout:
+            reply = (await self._pipeline.run(request, token_timeout=timeout)).http_response
         if reply.headers.get("x-ms-error-code") == "AuthenticationFailed" and (
             cause_in_time := self._clock.correct(parse_date(reply.headers.get("Date", "")), signed)
         ):
@@ -171,6 +161,15 @@ def _open_filesystem(settings: dict[str, Any]) -> Any:
     return fs
 
 
+def _refusal(error: Exception) -> str | None:
+    if _is_passing(error):
+        return None
+    # Only Entra's error code is repeated: the rest may quote a credential.
+    code = re.search(r"AADSTS\d+", str(error))
+    cause = code[0] if code else type(error).__name__
+    return f"The Azure credentials cannot sign a request ({cause}). {_SIGN_IN}"
+
+
 def _is_passing(error: BaseException | None) -> bool:
     """Whether the token service failed to answer, as opposed to refusing."""
     if error is None:
@@ -200,7 +199,14 @@ class _Transport:
         reply = await self._connections.send(request.method, request.url, request.headers, body)
         if reply.status_code == 401:  # the SDK answers a challenge by fetching another token
             token_timeout.reschedule(asyncio.get_running_loop().time() + STALL_SECONDS)
+            return _Challenge(*reply)
         return reply
+
+
+class _Challenge(Reply):
+    """If no other token comes, the SDK makes an error of the reply, and reads this."""
+
+    reason = "Unauthorized"
 
 
 class _InThread:

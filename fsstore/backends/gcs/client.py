@@ -12,7 +12,7 @@ import google.auth
 import requests
 from fsspec.config import apply_config
 from gcsfs.core import GCSFileSystem  # the package's default class would open gRPC channels
-from google.auth.exceptions import GoogleAuthError, TransportError
+from google.auth.exceptions import TransportError
 from google.auth.transport.requests import Request
 
 from fsstore.backends.http import DEFAULT_TIMEOUT, Connections, Reply, disarm, new_pool, proxy_for
@@ -38,7 +38,7 @@ class GcsClient:
         self.connections = connections
         self._billing: dict[str, str] = fs._get_params({})  # userProject, where the requester pays
         self._credentials = fs.credentials.credentials
-        self.token_wait = TokenWait("Google")
+        self.token_wait = TokenWait("Google", _refusal)
         self._renewed: tuple[str | None, float] = "", 0.0
         self._refreshing = asyncio.Lock()
 
@@ -74,23 +74,9 @@ class GcsClient:
 
     async def _refresh(self, stale: str | None) -> None:
         """Replace the token `stale`, unless another request has."""
-        try:
-            async with self.token_wait.limit(), self._refreshing:
-                if self._credentials.token == stale:
-                    await in_thread(_fetch_token, self._credentials, self.token_wait.seconds)
-        except (GoogleAuthError, OSError, ValueError) as error:
-            if _is_passing(error):
-                raise self.token_wait.no_answer() from None
-            # Only OAuth's error code is repeated: the rest may quote a credential.
-            code = re.search(r"\b(invalid|unauthorized|access|disabled)_[a-z]+", str(error))
-            cause = code[0] if code else type(error).__name__
-            # A key's proof of identity is dated by the host.
-            advice = (
-                "Check this host's clock." if "reasonable timeframe" in str(error) else _SIGN_IN
-            )
-            raise ConfigurationError(
-                f"The Google credentials did not yield a token ({cause}). {advice}"
-            ) from None
+        async with self.token_wait.limit(), self._refreshing:
+            if self._credentials.token == stale:
+                await in_thread(_fetch_token, self._credentials, self.token_wait.seconds)
 
 
 async def open_client(options: Mapping[str, Any]) -> GcsClient:
@@ -147,6 +133,17 @@ class _TokenRequest(Request):
 def _fetch_token(credentials: Any, seconds: float) -> None:
     with requests.Session() as session:
         credentials.refresh(_TokenRequest(session, seconds))
+
+
+def _refusal(error: Exception) -> str | None:
+    if _is_passing(error):
+        return None
+    # Only OAuth's error code is repeated: the rest may quote a credential.
+    code = re.search(r"\b(invalid|unauthorized|access|disabled)_[a-z]+", str(error))
+    cause = code[0] if code else type(error).__name__
+    # A key's proof of identity is dated by the host.
+    advice = "Check this host's clock." if "reasonable timeframe" in str(error) else _SIGN_IN
+    return f"The Google credentials did not yield a token ({cause}). {advice}"
 
 
 def _is_passing(error: BaseException) -> bool:
