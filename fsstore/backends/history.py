@@ -7,13 +7,14 @@ from itertools import count
 from fsstore import tracing
 from fsstore.backends.storage import Storage
 from fsstore.backends.versions import Lock, Protection, Version, Versions
+from fsstore.errors import UnavailableError
 
 
 class History:
     """A provider's `Versions` under the store's retry policy."""
 
     def __init__(self, storage: Storage, versions: Versions) -> None:
-        self._request = storage.request
+        self._request, self._locate = storage.request, storage.locate
         self._counters = storage.counters
         self._versions = versions
         self.lock_name, self.hold_name = versions.lock_name, versions.hold_name
@@ -26,13 +27,20 @@ class History:
 
     async def walk(self, prefix: str, *, soft_deleted: bool = False) -> AsyncIterator[Version]:
         cursor, ranks = None, count(0, -1 if self._versions.newest_first else 1)
+        cursors = set[str]()
         while True:
             ask = partial(self._versions.page, prefix, cursor, soft_deleted=soft_deleted)
             versions, cursor = await self._request(ask)
+            if cursor in cursors:
+                raise UnavailableError(
+                    f"Cannot list the versions in {self._locate(prefix)}: the server gives the "
+                    "same page again."
+                )
             for version in versions:
                 yield version._replace(rank=next(ranks))
             if cursor is None:
                 return
+            cursors.add(cursor)
 
     async def get(self, version: Version) -> bytes | None:
         data = await self._request(partial(self._versions.get, version), receives=version.size or 0)

@@ -33,10 +33,10 @@ class Reply(NamedTuple):
     def ok(self) -> bool:
         return 200 <= self.status_code < 300
 
-    @property
-    def passing(self) -> bool:
-        """Whether the same request may succeed later."""
-        return self.status_code in (408, 429, 499) or (500 <= self.status_code != 501)
+
+def is_passing(status: int) -> bool:
+    """Whether the same request may succeed later."""
+    return status in (408, 429, 499) or (500 <= status != 501)
 
 
 class Connections:
@@ -97,7 +97,7 @@ async def delete_each(
         if reason := await delete(name):
             refused[name] = reason
 
-    await each(attempt, names, width=min(len(names), DELETES_AT_ONCE))
+    await each(attempt, names, width=DELETES_AT_ONCE)
     return refused
 
 

@@ -3,21 +3,25 @@
 import json
 import uuid
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from azure.storage.blob import BlobServiceClient
 
-from fsstore import ConfigurationError
+from fsstore import ConfigurationError, UnavailableError, archive
 from fsstore.backends.history import History
 from fsstore.backends.storage import Counters, Storage
-from fsstore.backends.versions import Lock, Protection
+from fsstore.backends.versions import Lock, Protection, Version
 from fsstore.runtime import Runtime
 from tests.servers import Place
-from tests.servers.azurite import connection_string
+from tests.servers.azurite import CONTAINER, connection_string
 from tests.servers.gcs import failure
 from tests.servers.moto import new_bucket, s3_client
 from tests.servers.scripted import Answer, serving
+from tests.store.helpers import KEY, segment, turn
 
+OLD = Version("a", "1", current=False, modified=0, size=3)
 LATER = datetime(2040, 1, 1, tzinfo=UTC)
 
 
@@ -78,6 +82,14 @@ def scripted(*answers):
         yield endpoint, calls
 
 
+def place_at(kind, endpoint):
+    if kind == "azure":
+        options = {"connection_string": connection_string(endpoint)}
+        return Place(kind, "az://container/root", options)
+    options = {"token": "anon"} if kind == "gcs" else {"anon": True}
+    return Place(kind, f"{kind}://bucket/root", options | {"endpoint_url": endpoint})
+
+
 def gcs_json(**fields):
     return Answer(200, body=json.dumps(fields).encode())
 
@@ -105,8 +117,7 @@ async def test_gcs_generations_holds_and_soft_delete(connect):
         gcs_json(retentionPolicy={"retentionPeriod": "60"}),
         failure(403, "forbidden", "No storage.buckets.get."),
     ) as (endpoint, calls):
-        place = Place("gcs", "gs://bucket/root", {"token": "anon", "endpoint_url": endpoint})
-        history = history_of(await connect(place))
+        history = history_of(await connect(place_at("gcs", endpoint)))
         old, live = await listed(history, "a")
         assert (old.name, old.is_old, old.lock) == ("a", True, Lock(held=True))
         assert (live.current, live.lock) == (True, Lock(LATER))
@@ -153,8 +164,7 @@ async def test_azure_versions_immutability_and_soft_delete(connect):
         azure_page(azure_blob("v1", "<Deleted>true</Deleted>", days), current),
         Answer(200, {"x-ms-has-immutability-policy": "true"}),
     ) as (endpoint, calls):
-        options = {"connection_string": connection_string(endpoint)}
-        history = history_of(await connect(Place("azure", "az://container/root", options)))
+        history = history_of(await connect(place_at("azure", endpoint)))
         old, live = await listed(history, "a")
         assert (old.name, old.is_old, old.lock) == ("a", True, Lock(held=True))
         assert (live.current, live.lock) == (True, Lock(LATER))
@@ -168,3 +178,81 @@ async def test_azure_versions_immutability_and_soft_delete(connect):
     assert {(call.path[-17:], call.query["versionid"]) for call in calls[2:5]} == {
         ("/container/root/a", "v1")
     }
+
+
+async def test_what_an_overwrite_leaves_under_azures_soft_delete_is_listed(connect):
+    """It is a deleted snapshot, which Azure lists only to a request that asks for both."""
+    taken = "2030-01-02T00:00:00.0000000Z"
+    left = azure_blob("", f"<Snapshot>{taken}</Snapshot><Deleted>true</Deleted>")
+
+    def answer(call):
+        asks = {"deleted", "snapshots"} <= set(call.query["include"].split(","))
+        return azure_page(left * asks, azure_blob(""))
+
+    with serving(answer) as endpoint:
+        history = history_of(await connect(place_at("azure", endpoint)))
+        (binned,) = await listed(history, soft_deleted=True)
+        assert (binned.name, binned.is_old, taken in binned.id) == ("a", True, True)
+        assert [it.current for it in await listed(history)] == [True]
+
+
+@pytest.mark.places("azure")
+async def test_a_redaction_leaves_no_text_in_an_azure_snapshot(place, backend, watch):
+    store = watch.store(place.url, place.options)
+    await store.append(KEY, turn(0, "sk-live-4711"))
+    with BlobServiceClient.from_connection_string(place.options["connection_string"]) as service:
+        container = service.get_container_client(CONTAINER)
+        container.get_blob_client(backend.prefix + segment(0)).create_snapshot()
+        assert (await archive.redact(store, "sk-live-4711")).ok
+        for it in container.list_blobs(backend.prefix, include="snapshots"):
+            blob = container.get_blob_client(it.name, it.snapshot)
+            assert b"sk-live-4711" not in blob.download_blob().readall()
+    assert await store.load(KEY) == turn(0, "[REDACTED]")
+
+
+@pytest.mark.parametrize(
+    ("kind", "answer"),
+    [
+        ("gcs", failure(404, "notFound", "The specified bucket does not exist.")),
+        ("azure", Answer(404, {"x-ms-error-code": "ContainerNotFound"})),
+        ("azure", Answer(404, {"x-ms-error-code": "ResourceNotFound"})),
+        ("s3", Answer(404, body=b"<html>Not found</html>")),
+    ],
+)
+async def test_a_bucket_that_is_out_of_reach_is_not_a_version_that_is_gone(connect, kind, answer):
+    with serving(lambda _: answer) as endpoint:
+        history = history_of(await connect(place_at(kind, endpoint)))
+        for call in history.get, history.delete:
+            with pytest.raises(ConfigurationError, match=r"does not (exist|answer as S3)"):
+                await call(OLD)
+
+
+@pytest.mark.parametrize("kind", ["s3", "gcs", "azure"])
+async def test_a_page_from_some_other_server_is_no_empty_list_of_versions(connect, kind):
+    with scripted(Answer(200, body=b"<html>Sign in to the network</html>")) as (endpoint, _):
+        history = history_of(await connect(place_at(kind, endpoint)))
+        with pytest.raises(ConfigurationError, match="Check the endpoint"):
+            await listed(history)
+
+
+@pytest.mark.parametrize(
+    ("kind", "answer"),
+    [
+        ("gcs", gcs_json(nextPageToken="t")),
+        ("azure", azure_page(marker="m")),
+        ("s3", Answer(200, body=b"<Result><IsTruncated>true</IsTruncated></Result>")),
+    ],
+)
+async def test_a_listing_of_versions_that_never_advances_ends(connect, kind, answer):
+    with scripted(*[answer] * 5, *[Answer(400)] * 5) as (endpoint, _):
+        history = history_of(await connect(place_at(kind, endpoint)))
+        with pytest.raises(UnavailableError, match="same page"):
+            await listed(history)
+
+
+async def test_a_directory_bucket_is_known_to_keep_no_versions(connect):
+    """S3 has no GetBucketVersioning for it."""
+    with serving(lambda _: Answer(405)) as endpoint:
+        place = replace(place_at("s3", endpoint), url="s3://logs--use1-az4--x-s3/a")
+        protection = await history_of(await connect(place)).protection()
+    assert protection == Protection(False, locks=False, lockable=False)

@@ -6,17 +6,15 @@ outlive their content, and make `/` sort before every other character.
 
 import re
 from collections.abc import Mapping, Sequence
-from email.utils import parsedate_to_datetime
-from functools import lru_cache
 from typing import Any
-from urllib.parse import unquote, urlsplit
-from xml.etree import ElementTree
+from urllib.parse import urlsplit
 
 from fsstore.backends.azure.client import AzureClient, account_url, open_client
-from fsstore.backends.azure.errors import LOCKED, code_of, error_for
+from fsstore.backends.azure.errors import ABSENT, LOCKED, code_of, error_for, refusal_to_delete
+from fsstore.backends.azure.listing import modified, parse_listing
 from fsstore.backends.azure.versions import BucketVersions
 from fsstore.backends.base import Backend, Blob, Page, Stat
-from fsstore.backends.http import Reply, delete_each, understood
+from fsstore.backends.http import DELETES_AT_ONCE, Reply, delete_each, understood
 from fsstore.backends.sharing import Loan, borrow
 from fsstore.errors import ConfigurationError
 
@@ -27,8 +25,7 @@ _AZURE_HOSTS = (
     ".blob.storage.azure.net",
 )
 _START_FROM_VERSION = {"x-ms-version": "2026-02-06"}
-_ABSENT = ("BlobNotFound", "PathNotFound")
-_STALE = ("ConditionNotMet", *_ABSENT)
+_STALE = ("ConditionNotMet", *ABSENT)
 # Only a blob that exists can be locked, or be beyond a token that may create but not overwrite.
 _TAKEN = ("BlobAlreadyExists", "ConditionNotMet", "UnauthorizedBlobOverwrite", *LOCKED)
 
@@ -62,7 +59,7 @@ def _split(url: str) -> tuple[str, str, str]:
 
 
 class AzureBackend:
-    delete_limit = 32
+    delete_limit = DELETES_AT_ONCE
 
     def __init__(self, url: str, container: str, prefix: str, loan: Loan[AzureClient]) -> None:
         self.url, self._loan = url, loan
@@ -80,7 +77,7 @@ class AzureBackend:
 
     async def get(self, name: str) -> Blob | None:
         reply = await self.client.request("GET", self._path(name))
-        if code_of(reply) in _ABSENT or reply.headers.get("x-ms-meta-hdi_isfolder") == "true":
+        if code_of(reply) in ABSENT or reply.headers.get("x-ms-meta-hdi_isfolder") == "true":
             return None
         if not reply.ok:
             raise error_for(reply, "read", f"{self.url}/{name}")
@@ -151,12 +148,7 @@ class AzureBackend:
 
     async def _delete(self, name: str) -> str | None:
         reply = await self.client.request("DELETE", self._path(name))
-        code = code_of(reply)
-        if reply.ok or code in _ABSENT:
-            return None
-        if reply.status_code in (403, 409, 412) and code != "AuthenticationFailed":
-            return code or f"HTTP {reply.status_code}"
-        raise error_for(reply, "delete", f"{self.url}/{name}")
+        return refusal_to_delete(reply, "delete", f"{self.url}/{name}")
 
     async def _remove_empty_folders(self, removed: set[str]) -> None:
         """Work upwards, deepest first. Azure refuses a folder that still holds something."""
@@ -180,20 +172,13 @@ def _start(prefix: str, after: str) -> str:
 
 
 def _parse_page(body: bytes, root: int) -> Page:
-    listing: Any = ElementTree.fromstring(body)
-    page = Page([], [], listing.findtext("NextMarker") or None)
-    for item in listing.find("Blobs"):
-        label, properties = item.find("Name"), item.find("Properties")
-        name = (unquote(label.text) if label.get("Encoded") == "true" else label.text)[root:]
+    items, cursor = parse_listing(body)
+    page = Page([], [], cursor)
+    for full_name, item in items:
+        name, properties = full_name[root:], item.find("Properties")
         if item.tag == "BlobPrefix":
             page.folders.append(name)
         elif name[-1:] not in ("", "/") and properties.findtext("ResourceType") != "directory":
             size, etag = properties.findtext("Content-Length"), properties.findtext("Etag")
-            modified = _epoch(properties.findtext("Last-Modified"))
-            page.objects.append(Stat(name, int(size), etag.strip('"'), modified))
+            page.objects.append(Stat(name, int(size), etag.strip('"'), modified(properties)))
     return page
-
-
-@lru_cache(maxsize=1024)  # neighbours in a listing were mostly written in the same few seconds
-def _epoch(date: str) -> float:
-    return parsedate_to_datetime(date).timestamp()

@@ -1,7 +1,7 @@
 """What a failed reply from Azure means."""
 
 from fsstore.backends.base import TOO_LARGE
-from fsstore.backends.http import Reply
+from fsstore.backends.http import Reply, is_passing
 from fsstore.errors import (
     ConfigurationError,
     DeniedError,
@@ -11,6 +11,7 @@ from fsstore.errors import (
     UnavailableError,
 )
 
+ABSENT = ("BlobNotFound", "PathNotFound")
 LOCKED = ("BlobImmutableDueToPolicy", "BlobImmutableDueToLegalHold")
 
 _WRITE_ONCE = (
@@ -40,10 +41,20 @@ def code_of(reply: Reply) -> str:
     return reply.headers.get("x-ms-error-code", "")
 
 
+def refusal_to_delete(reply: Reply, action: str, place: str) -> str | None:
+    """`None` if the blob is gone. Raises where the fault is not that one blob's."""
+    code = code_of(reply)
+    if reply.ok or code in ABSENT:
+        return None
+    if reply.status_code in (403, 409, 412) and code != "AuthenticationFailed":
+        return code or f"HTTP {reply.status_code}"
+    raise error_for(reply, action, place)
+
+
 def error_for(reply: Reply, action: str, place: str) -> FsStoreError:
     """The error to raise for a reply that is neither a success nor an expected refusal."""
     said = f"{reply.status_code} {code_of(reply)}".strip()
-    if reply.passing:
+    if is_passing(reply.status_code):
         return UnavailableError(f"Azure could not {action} {place} just now ({said}).")
     if reply.status_code == 413:
         return TooLargeError(f"Azure refused to {action} {place} ({said}). {TOO_LARGE}")

@@ -1,17 +1,19 @@
-"""Azure's previous versions, soft delete, immutability policies and legal holds."""
+"""Azure's previous versions, snapshots, soft delete, immutability policies and legal holds."""
 
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
 from typing import TYPE_CHECKING, Any
-from urllib.parse import unquote
-from xml.etree import ElementTree
 
-from fsstore.backends.azure.errors import code_of, error_for
+from fsstore.backends.azure.errors import ABSENT, code_of, error_for, refusal_to_delete
+from fsstore.backends.azure.listing import modified, parse_listing
 from fsstore.backends.http import Reply, understood
 from fsstore.backends.versions import Lock, Protection, Version
 
 if TYPE_CHECKING:
     from fsstore.backends.azure.backend import AzureBackend
+
+_SNAPSHOT = "snapshot-"
+"""Stands before a snapshot's time in its id, since a version's id is a time too."""
 
 
 class BucketVersions:
@@ -25,13 +27,13 @@ class BucketVersions:
     async def page(
         self, prefix: str, cursor: str | None, *, soft_deleted: bool
     ) -> tuple[list[Version], str | None]:
+        # Without versioning, soft delete keeps what a write has replaced as a deleted snapshot.
+        extra = "deleted" if soft_deleted else "immutabilitypolicy,legalhold"
         query = {
             "restype": "container",
             "comp": "list",
             "prefix": self._root + prefix,
-            "include": "versions,deleted"
-            if soft_deleted
-            else "versions,immutabilitypolicy,legalhold",
+            "include": f"snapshots,versions,{extra}",
             "marker": cursor,
         }
         reply = await self._request("GET", self._container, query)
@@ -42,28 +44,24 @@ class BucketVersions:
         if not reply.ok:
             raise error_for(reply, "list the versions in", f"{self._url}/{prefix}")
         with understood(self._url):
-            listing = ElementTree.fromstring(reply.body)
+            items, cursor = parse_listing(reply.body)
             versions = [
-                self._version(item)
-                for item in listing.iterfind("Blobs/Blob")
+                self._version(name, item)
+                for name, item in items
                 if (item.findtext("Deleted") == "true") == soft_deleted
                 if item.findtext("Properties/ResourceType") != "directory"
             ]
-            return versions, listing.findtext("NextMarker") or None
+            return versions, cursor
 
     async def get(self, version: Version) -> bytes | None:
         reply = await self._call("GET", version)
-        if not (reply.ok or reply.status_code == 404):
+        if not (reply.ok or code_of(reply) in ABSENT):
             raise error_for(reply, "read a version of", f"{self._url}/{version.name}")
         return reply.body if reply.ok else None
 
     async def delete(self, version: Version) -> str | None:
         reply = await self._call("DELETE", version)
-        if reply.ok or reply.status_code == 404:
-            return None
-        if reply.status_code not in (403, 409) or code_of(reply) == "AuthenticationFailed":
-            raise error_for(reply, "delete a version of", f"{self._url}/{version.name}")
-        return code_of(reply) or f"HTTP {reply.status_code}"
+        return refusal_to_delete(reply, "delete a version of", f"{self._url}/{version.name}")
 
     async def lock(self, version: Version) -> Lock:
         return version.lock or Lock()
@@ -86,13 +84,13 @@ class BucketVersions:
 
     async def _call(self, method: str, version: Version) -> Reply:
         path = f"{self._container}/{self._root}{version.name}"
-        return await self._request(method, path, {"versionid": version.id})
+        kind = "snapshot" if version.id.startswith(_SNAPSHOT) else "versionid"
+        return await self._request(method, path, {kind: version.id.removeprefix(_SNAPSHOT)})
 
-    def _version(self, item: Any) -> Version:
-        label, properties = item.find("Name"), item.find("Properties")
-        name = unquote(label.text) if label.get("Encoded") == "true" else label.text
-        version_id = item.findtext("VersionId", "")
-        latest = not version_id or item.findtext("IsCurrentVersion") == "true"
+    def _version(self, name: str, item: Any) -> Version:
+        properties, taken = item.find("Properties"), item.findtext("Snapshot")
+        version_id = _SNAPSHOT + taken if taken else item.findtext("VersionId", "")
+        latest = not version_id or (item.findtext("IsCurrentVersion") == "true" and not taken)
         until = None
         if date := properties.findtext("ImmutabilityPolicyUntilDate"):
             until = parsedate_to_datetime(date)
@@ -102,7 +100,7 @@ class BucketVersions:
             name.removeprefix(self._root),
             version_id,
             latest and item.findtext("Deleted") != "true",
-            parsedate_to_datetime(properties.findtext("Last-Modified")).timestamp(),
+            modified(properties),
             int(properties.findtext("Content-Length")),
             Lock(until, properties.findtext("LegalHold") == "true"),
         )

@@ -13,12 +13,11 @@ from gcsfs.core import GCSFileSystem
 
 from fsstore.backends.base import Backend, Blob, Page, Stat
 from fsstore.backends.gcs.client import GcsClient, open_client
-from fsstore.backends.gcs.errors import error_for, refusal_of
+from fsstore.backends.gcs.errors import error_for, is_absent, refusal_of, refusal_to_delete
 from fsstore.backends.gcs.rules import BucketRules
 from fsstore.backends.gcs.versions import BucketVersions
-from fsstore.backends.http import delete_each, understood
+from fsstore.backends.http import DELETES_AT_ONCE, delete_each, understood
 from fsstore.backends.sharing import Loan, borrow
-from fsstore.errors import UnavailableError
 
 _LISTED = "items(name,size,generation,timeCreated),prefixes,nextPageToken"
 
@@ -44,7 +43,7 @@ def _is_google(endpoint: str) -> bool:
 
 
 class GcsBackend:
-    delete_limit = 32
+    delete_limit = DELETES_AT_ONCE
 
     def __init__(self, url: str, loan: Loan[GcsClient]) -> None:
         self.url, self._loan = url, loan
@@ -54,14 +53,14 @@ class GcsBackend:
         self.endpoint = client.endpoint
         self.ordered = True
         self.trusted = _is_google(client.endpoint)
-        self._objects = f"storage/v1/b/{quote(self.bucket)}/o"
+        self.bucket_path = f"storage/v1/b/{quote(self.bucket)}"
         self.versions = BucketVersions(self)
         self.rules = BucketRules(self)
         self.account = ""
 
     async def get(self, name: str) -> Blob | None:
-        reply = await self.client.request("GET", f"download/{self._path(name)}", {"alt": "media"})
-        if reply.status_code == 404 and not refusal_of(reply).no_bucket:
+        reply = await self.client.request("GET", f"download/{self.path_of(name)}", {"alt": "media"})
+        if is_absent(reply):
             return None
         if not reply.ok:
             raise error_for(reply, "read", f"{self.url}/{name}")
@@ -85,7 +84,7 @@ class GcsBackend:
         body = head.encode(), data, f"\r\n--{boundary}--".encode()
         reply = await self.client.request(
             "POST",
-            f"upload/{self._objects}",
+            f"upload/{self.bucket_path}/o",
             query,
             body,
             f"multipart/related; boundary={boundary}",
@@ -113,7 +112,7 @@ class GcsBackend:
             "fields": _LISTED,
             "prettyPrint": "false",
         }
-        reply = await self.client.request("GET", self._objects, query)
+        reply = await self.client.request("GET", f"{self.bucket_path}/o", query)
         if not reply.ok:
             raise error_for(reply, "list", f"{self.url}/{prefix}")
         with understood(self.url):
@@ -125,20 +124,13 @@ class GcsBackend:
     async def close(self) -> None:
         await self._loan.release()
 
-    async def _delete(self, name: str) -> str | None:
-        reply = await self.client.request("DELETE", self._path(name), {})
-        if reply.ok:
-            return None
-        refusal = refusal_of(reply)
-        if reply.status_code == 404 and not refusal.no_bucket:
-            return None
-        error = error_for(reply, "delete", f"{self.url}/{name}")
-        if reply.status_code != 403 or isinstance(error, UnavailableError):
-            raise error
-        return f"{refusal.reason or 'forbidden'}: {refusal.message}"
+    def path_of(self, name: str) -> str:
+        return f"{self.bucket_path}/o/{quote(self.prefix + name, safe='')}"
 
-    def _path(self, name: str) -> str:
-        return f"{self._objects}/{quote(self.prefix + name, safe='')}"
+    async def _delete(self, name: str) -> str | None:
+        reply = await self.client.request("DELETE", self.path_of(name), {})
+        refusal = refusal_to_delete(reply, "delete", f"{self.url}/{name}")
+        return f"{refusal.reason}: {refusal.message}" if refusal else None
 
 
 def _parse_page(listing: dict[str, Any], root: int) -> Page:

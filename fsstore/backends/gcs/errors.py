@@ -5,7 +5,7 @@ from typing import NamedTuple
 import orjson
 
 from fsstore.backends.base import TOO_LARGE
-from fsstore.backends.http import Reply
+from fsstore.backends.http import Reply, is_passing
 from fsstore.errors import (
     ConfigurationError,
     DeniedError,
@@ -21,11 +21,6 @@ _THROTTLED = ("rateLimitExceeded", "userRateLimitExceeded")  # these can come as
 class Refusal(NamedTuple):
     reason: str
     message: str
-
-    @property
-    def no_bucket(self) -> bool:
-        """A missing object has the same status and reason, so only the words tell."""
-        return self.message.startswith("The specified bucket")
 
     @property
     def locked(self) -> bool:
@@ -48,11 +43,28 @@ def refusal_of(reply: Reply) -> Refusal:
         return Refusal("", "" if text.startswith("<") else text)
 
 
+def is_absent(reply: Reply) -> bool:
+    """A missing bucket has the same status and reason as an object, so only the words tell."""
+    is_404 = reply.status_code == 404
+    return is_404 and not refusal_of(reply).message.startswith("The specified bucket")
+
+
+def refusal_to_delete(reply: Reply, action: str, place: str) -> Refusal | None:
+    """`None` if the object is gone. Raises where the fault is not that one object's."""
+    if reply.ok or is_absent(reply):
+        return None
+    error = error_for(reply, action, place)
+    if reply.status_code != 403 or isinstance(error, UnavailableError):
+        raise error
+    reason, message = refusal_of(reply)
+    return Refusal(reason or "forbidden", message)
+
+
 def error_for(reply: Reply, action: str, place: str) -> FsStoreError:
     """The error to raise for a reply that is neither a success nor an expected refusal."""
     status, refusal = reply.status_code, refusal_of(reply)
     said = f"{status} {refusal.reason}".strip()
-    if reply.passing or status == 409 or refusal.reason in _THROTTLED:
+    if is_passing(status) or status == 409 or refusal.reason in _THROTTLED:
         return UnavailableError(f"GCS could not {action} {place} just now ({said}).")
     if status == 413 or refusal.reason == "uploadTooLarge":
         return TooLargeError(f"GCS refused to {action} {place} ({said}). {TOO_LARGE}")

@@ -1,7 +1,6 @@
 """A bucket's lifecycle rules, replaced only if its metadata has not changed since the read."""
 
 from typing import TYPE_CHECKING
-from urllib.parse import quote
 
 import orjson
 
@@ -19,7 +18,7 @@ class BucketRules:
 
     def __init__(self, backend: "GcsBackend") -> None:
         self._client = backend.client
-        self._path = f"storage/v1/b/{quote(backend.bucket)}"
+        self._path = backend.bucket_path
         self._url = f"gs://{backend.bucket}"
 
     async def read(self) -> RuleSet:

@@ -3,14 +3,12 @@
 import math
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote
 
 import orjson
 
-from fsstore.backends.gcs.errors import error_for, refusal_of
+from fsstore.backends.gcs.errors import error_for, is_absent, refusal_to_delete
 from fsstore.backends.http import understood
 from fsstore.backends.versions import Lock, Protection, Version
-from fsstore.errors import UnavailableError
 from fsstore.timing import DAY
 
 if TYPE_CHECKING:
@@ -28,7 +26,7 @@ class BucketVersions:
 
     def __init__(self, backend: "GcsBackend") -> None:
         self._url, self._root, self._request = backend.url, backend.prefix, backend.client.request
-        self._bucket = f"storage/v1/b/{quote(backend.bucket)}"
+        self._bucket, self._path_of = backend.bucket_path, backend.path_of
 
     async def page(
         self, prefix: str, cursor: str | None, *, soft_deleted: bool
@@ -46,19 +44,16 @@ class BucketVersions:
 
     async def get(self, version: Version) -> bytes | None:
         query = {"alt": "media", "generation": version.id}
-        reply = await self._request("GET", f"download/{self._path(version)}", query)
-        if not (reply.ok or reply.status_code == 404):
+        reply = await self._request("GET", f"download/{self._path_of(version.name)}", query)
+        if not (reply.ok or is_absent(reply)):
             raise error_for(reply, "read a version of", f"{self._url}/{version.name}")
         return reply.body if reply.ok else None
 
     async def delete(self, version: Version) -> str | None:
-        reply = await self._request("DELETE", self._path(version), {"generation": version.id})
-        if reply.ok or reply.status_code == 404:
-            return None
-        error = error_for(reply, "delete a version of", f"{self._url}/{version.name}")
-        if reply.status_code != 403 or isinstance(error, UnavailableError):
-            raise error
-        return refusal_of(reply).reason or "forbidden"
+        query = {"generation": version.id}
+        reply = await self._request("DELETE", self._path_of(version.name), query)
+        refusal = refusal_to_delete(reply, "delete a version of", f"{self._url}/{version.name}")
+        return refusal.reason if refusal else None
 
     async def lock(self, version: Version) -> Lock:
         return version.lock or Lock()
@@ -76,9 +71,6 @@ class BucketVersions:
         return Protection(
             versioned, locks, locks and not versioned, math.ceil(seconds / DAY) or None
         )
-
-    def _path(self, version: Version) -> str:
-        return f"{self._bucket}/o/{quote(self._root + version.name, safe='')}"
 
     def _version(self, item: dict[str, Any]) -> Version:
         ends = (

@@ -15,6 +15,7 @@ from botocore import exceptions as boto
 from botocore.parsers import ResponseParserError
 
 from fsstore.backends.base import TOO_LARGE
+from fsstore.backends.http import is_passing
 from fsstore.backends.s3.process import explain_process
 from fsstore.errors import (
     ConfigurationError,
@@ -77,7 +78,6 @@ _ADVICE = {
         "encryption asked for in storage_options."
     ),
 }
-_PASSING_STATUSES = {408, 429, 499}
 _PASSING_CODES = {
     "BadDigest",
     "ConditionalRequestConflict",  # a 409: another write to the key was in flight
@@ -183,7 +183,7 @@ def _explain_refusal(error: Any) -> tuple[type[FsStoreError], str]:
         ("Signature expired", "Signature not yet current")  # from STS
     ):
         return UnavailableError, f"{answer} {_CLOCK}"
-    if code in _PASSING_CODES or status in _PASSING_STATUSES or (status >= 500 and status != 501):
+    if code in _PASSING_CODES or is_passing(status):
         return UnavailableError, answer
     if status == 413 or code in ("EntityTooLarge", "MaxMessageLengthExceeded"):
         return TooLargeError, f"{answer} {TOO_LARGE}"

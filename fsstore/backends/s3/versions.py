@@ -3,6 +3,7 @@
 import json
 from typing import TYPE_CHECKING, Any
 
+from fsstore.backends.http import understood
 from fsstore.backends.s3.errors import code_of, translated
 from fsstore.backends.versions import Lock, Protection, Version
 from fsstore.errors import ConfigurationError
@@ -10,7 +11,7 @@ from fsstore.errors import ConfigurationError
 if TYPE_CHECKING:
     from fsstore.backends.s3.backend import S3Backend
 
-_GONE = ("NoSuchKey", "NoSuchVersion", "404")
+_GONE = ("NoSuchKey", "NoSuchVersion")
 _REFUSED = ("AccessDenied", "InvalidRequest")  # a lock is the first on S3, the second on MinIO
 
 
@@ -30,6 +31,8 @@ class BucketVersions:
         reply = await self._backend.call(
             "list_object_versions", Prefix=root + prefix, **json.loads(cursor or "{}")
         )
+        with understood(self._backend.url):  # botocore takes any XML for an empty listing
+            is_truncated = reply["IsTruncated"]
         versions = [
             Version(
                 item["Key"].removeprefix(root),
@@ -41,7 +44,7 @@ class BucketVersions:
             for item in (*reply.get("Versions", ()), *reply.get("DeleteMarkers", ()))
         ]
         markers = {m: at for m in ("KeyMarker", "VersionIdMarker") if (at := reply.get(f"Next{m}"))}
-        return versions, json.dumps(markers) if reply.get("IsTruncated") else None
+        return versions, json.dumps(markers) if is_truncated else None
 
     async def get(self, version: Version) -> bytes | None:
         if not (reply := await self._call("get_object", _GONE, version)):
@@ -61,13 +64,14 @@ class BucketVersions:
 
     async def lock(self, version: Version) -> Lock:
         # S3 leaves both out for a caller without s3:GetObjectRetention and s3:GetObjectLegalHold.
-        reply = await self._call("head_object", _GONE, version)
+        reply = await self._call("head_object", (*_GONE, "404"), version)  # a HEAD gets no code
         return Lock(
             reply.get("ObjectLockRetainUntilDate"), reply.get("ObjectLockLegalHoldStatus") == "ON"
         )
 
     async def protection(self) -> Protection:
-        if not (await self._backend.call("get_bucket_versioning")).get("Status"):
+        is_directory = not self._backend.ordered  # which refuses to be asked
+        if is_directory or not (await self._backend.call("get_bucket_versioning")).get("Status"):
             return Protection(False, locks=False, lockable=False)  # Object Lock needs versioning
         absent = ("ObjectLockConfigurationNotFoundError",)
         reply = await self._call("get_object_lock_configuration", absent)
