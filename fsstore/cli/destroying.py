@@ -1,14 +1,57 @@
-"""What the subcommands that destroy have in common: how they name sessions, and locks."""
+"""What the subcommands that destroy have in common: how they ask, and name sessions and locks."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from fsstore.cli import output
+from fsstore.cli.runner import confirm
 
 if TYPE_CHECKING:
     from fsstore.archive import Deleted, Named, Retained
     from fsstore.archive.naming import Skipped
+
+R = TypeVar("R")
+R_contra = TypeVar("R_contra", contravariant=True)
+
+
+class Show(Protocol[R_contra]):
+    def __call__(self, report: R_contra, /, *, dry_run: bool, err: bool = False) -> None: ...
+
+
+async def carry_out(
+    operation: Callable[..., Awaitable[R]],
+    doing: str,
+    *,
+    question: Callable[[R], str | None],
+    show: Show[R],
+    yes: bool,
+    dry_run: bool,
+    as_json: bool,
+    heading: str = "",
+    print_json: Callable[[R], None] = output.print_json,
+) -> R:
+    """Make a plan and ask about it, then run an archive function and print its report.
+
+    A plan that changes nothing has no `question`. A run that nobody has confirmed names its
+    sessions under `heading`.
+    """
+
+    async def run(dry_run: bool, plan: R | None = None) -> R:
+        naming = {"announce": announcer(heading)} if heading and not plan else {}
+        with output.progress("Looking" if dry_run else doing) as progress:
+            return await operation(dry_run=dry_run, confirmed=plan, progress=progress, **naming)
+
+    plan = None if yes or dry_run else await run(dry_run=True)
+    if plan and (asked := question(plan)):
+        show(plan, dry_run=True, err=True)
+        confirm(asked, yes=yes)
+    report = await run(dry_run, plan)
+    if as_json:
+        print_json(report)
+    else:
+        show(report, dry_run=dry_run)
+    return report
 
 
 def line(named: "Named | Deleted") -> str:

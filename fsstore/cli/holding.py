@@ -1,5 +1,6 @@
 """`hold`, `release` and `holds`."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option, Typer
@@ -7,7 +8,7 @@ from typer import Option, Typer
 from fsstore.cli import destroying, output
 from fsstore.cli.options import DryRun, Ids, Json, Project, Since, Until, Yes, selection
 from fsstore.cli.output import plural
-from fsstore.cli.runner import Exit, command, confirm
+from fsstore.cli.runner import Exit, command
 
 if TYPE_CHECKING:
     from fsstore import FsSessionStore
@@ -91,31 +92,26 @@ async def release(
     """Lift holds. The usual retention then applies, so a session past the TTL ends at once."""
     from fsstore import archive
 
-    async def run(dry_run: bool, confirmed: "Released | None" = None) -> "Released":
-        with output.progress("Looking" if dry_run else "Releasing") as progress:
-            return await archive.release_sessions(
-                store,
-                ids or (),
-                hold=hold,
-                reason=reason,
-                by=by,
-                **selection(project, since, until, destroys=True),
-                whole_tenant=whole_tenant,
-                dry_run=dry_run,
-                confirmed=confirmed,
-                announce=None if confirmed else destroying.announcer("Past the TTL, and ending:"),
-                progress=progress,
-            )
-
-    plan = None if yes or dry_run else await run(dry_run=True)
-    if plan and plan.holds:
-        _show_released(plan, dry_run=True, err=True)
-        confirm("Release these?", yes=yes)
-    report = await run(dry_run, plan)
-    if as_json:
-        output.print_json(report)
-    else:
-        _show_released(report, dry_run=dry_run)
+    chosen = selection(project, since, until, destroys=True)
+    report = await destroying.carry_out(
+        partial(
+            archive.release_sessions,
+            store,
+            ids or (),
+            hold=hold,
+            reason=reason,
+            by=by,
+            **chosen,
+            whole_tenant=whole_tenant,
+        ),
+        "Releasing",
+        question=lambda plan: "Release these?" if plan.holds else None,
+        show=_show_released,
+        heading="Past the TTL, and ending:",
+        yes=yes,
+        dry_run=dry_run,
+        as_json=as_json,
+    )
     for url, why in list(report.refused.items())[:1]:
         output.warn(
             f"Storage kept {plural(len(report.refused), 'held copy', 'held copies')}, such as "

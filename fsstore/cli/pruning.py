@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option, Typer
@@ -19,7 +20,7 @@ from fsstore.cli.options import (
     selection,
 )
 from fsstore.cli.output import plural
-from fsstore.cli.runner import Exit, command, confirm
+from fsstore.cli.runner import Exit, command
 
 if TYPE_CHECKING:
     from fsstore import FsSessionStore
@@ -49,29 +50,16 @@ async def prune(
 
     age = None if idle is None else parse_duration(idle)
     chosen = selection(project, since, until, destroys=True)
-
-    async def run(dry_run: bool, confirmed: "Pruned | None" = None) -> "Pruned":
-        with output.progress("Looking" if dry_run else "Pruning") as progress:
-            return await archive.prune(
-                store,
-                ids or (),
-                idle=age,
-                **chosen,
-                dry_run=dry_run,
-                confirmed=confirmed,
-                announce=None if confirmed else destroying.announcer("Removing:"),
-                progress=progress,
-            )
-
-    plan = None if yes or dry_run else await run(dry_run=True)
-    if plan and (plan.sessions or plan.deleted):
-        _show_pruned(plan, dry_run=True, err=True)
-        confirm("Remove these for good?", yes=yes)
-    report = await run(dry_run, plan)
-    if as_json:
-        output.print_json(report)
-    else:
-        _show_pruned(report, dry_run=dry_run)
+    report = await destroying.carry_out(
+        partial(archive.prune, store, ids or (), idle=age, **chosen),
+        "Pruning",
+        question=lambda plan: "Remove these for good?" if plan.sessions or plan.deleted else None,
+        show=_show_pruned,
+        heading="Removing:",
+        yes=yes,
+        dry_run=dry_run,
+        as_json=as_json,
+    )
     _note_held(report.held)
     if idle or since or until:
         output.note(

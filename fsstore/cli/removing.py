@@ -1,6 +1,7 @@
 """`rm`."""
 
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option, Typer
@@ -8,7 +9,7 @@ from typer import Option, Typer
 from fsstore.cli import destroying, output
 from fsstore.cli.options import DryRun, Ids, Json, Project, Since, Until, Yes, selection
 from fsstore.cli.output import plural
-from fsstore.cli.runner import Exit, command, confirm
+from fsstore.cli.runner import Exit, command
 from fsstore.timing import DAY, RECOVERY_TIME
 
 if TYPE_CHECKING:
@@ -47,35 +48,37 @@ async def rm(
         await archive.require_store(store)
     chosen = selection(project, since, until, destroys=True)
 
-    async def run(dry_run: bool, confirmed: "Deletions | None" = None) -> "Deletions":
-        with output.progress("Looking" if dry_run else "Deleting") as progress:
-            return await archive.delete_sessions(
-                store,
-                ids or (),
-                **chosen,
-                whole_project=whole_project,
-                whole_tenant=whole_tenant,
-                even_if_empty=even_if_empty,
-                purge=purge,
-                dry_run=dry_run,
-                confirmed=confirmed,
-                announce=None if confirmed else destroying.announcer("Deleting:"),
-                progress=progress,
-            )
-
-    plan = None if yes or dry_run else await run(dry_run=True)
-    if plan and (plan.sessions or whole_tenant):
-        _show(plan, purge, dry_run=True, err=True)
-        _warn_of_copies(plan)
-        destroying.warn_of_skipped(plan.held, "It will stay.")
+    def question(plan: "Deletions") -> str | None:
         extent = plural(len(plan.sessions), "session") + (", with old versions" if purge else "")
         whose = f"everything{output.of_tenant(store.tenant_name)}: " * whole_tenant
-        confirm(f"Delete {whose}{extent}?", yes=yes)
-    report = await run(dry_run, plan)
-    if as_json:
-        _print_json(report)
-    else:
-        _show(report, purge, dry_run=dry_run)
+        return f"Delete {whose}{extent}?" if plan.sessions or whole_tenant else None
+
+    def show(report: "Deletions", *, dry_run: bool, err: bool = False) -> None:
+        _show(report, purge, dry_run=dry_run, err=err)
+        if err:  # it is the plan, and the question follows
+            _warn_of_copies(report)
+            destroying.warn_of_skipped(report.held, "It will stay.")
+
+    report = await destroying.carry_out(
+        partial(
+            archive.delete_sessions,
+            store,
+            ids or (),
+            **chosen,
+            whole_project=whole_project,
+            whole_tenant=whole_tenant,
+            even_if_empty=even_if_empty,
+            purge=purge,
+        ),
+        "Deleting",
+        question=question,
+        show=show,
+        heading="Deleting:",
+        yes=yes,
+        dry_run=dry_run,
+        as_json=as_json,
+        print_json=_print_json,
+    )
     _warn_of_copies(report)
     if report.tenant_erasure == "record" and not (report.sessions or as_json):
         output.say(f"The erasure{output.of_tenant(store.tenant_name)} is recorded.")

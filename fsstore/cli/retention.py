@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
 from fsstore.cli import destroying, output
 from fsstore.cli.options import DryRun, Json, Yes, parse_duration, parse_options
-from fsstore.cli.runner import Exit, command, confirm
+from fsstore.cli.runner import Exit, command
 from fsstore.errors import InvalidInputError
 
 if TYPE_CHECKING:
@@ -90,30 +91,19 @@ async def apply(
     from fsstore import archive
 
     days = None if ttl.lower() == "none" else _days(ttl)
-
-    async def run(dry_run: bool, confirmed: "TtlChange | None" = None) -> "TtlChange":
-        with output.progress("Looking" if dry_run else "Applying") as progress:
-            return await archive.apply_ttl(
-                store,
-                days,
-                skip_rules=skip_rules,
-                dry_run=dry_run,
-                confirmed=confirmed,
-                announce=destroying.announcer("Expiring:"),
-                progress=progress,
-            )
-
-    plan = None if yes or dry_run else await run(dry_run=True)
-    if plan and plan.changes:
-        _show_change(plan, dry_run=True, err=True)
-        confirm("Apply this? What expires cannot be brought back.", yes=yes)
-    change = await run(dry_run, plan)
-    if as_json:
-        output.print_json(change)
-    else:
-        _show_change(change, dry_run=dry_run)
-        if not dry_run:
-            _show_next_step(change)
+    announce = destroying.announcer("Expiring:")  # more may reach the TTL than were confirmed
+    question = "Apply this? What expires cannot be brought back."
+    change = await destroying.carry_out(
+        partial(archive.apply_ttl, store, days, skip_rules=skip_rules, announce=announce),
+        "Applying",
+        question=lambda plan: question if plan.changes else None,
+        show=_show_change,
+        yes=yes,
+        dry_run=dry_run,
+        as_json=as_json,
+    )
+    if not (as_json or dry_run):
+        _show_next_step(change)
     undone = bool(change.commands) and not dry_run
     return Exit.ATTENTION if undone or _has(change.findings, "error") else Exit.OK
 
