@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from benchmarks.jobs import resume, turns
+from benchmarks.jobs import take_turn
 from benchmarks.workload import Conversation
 
 TURNS = 20
@@ -22,10 +22,5 @@ async def short_session(table, contenders, rounds):
 
 
 async def _turn(contender, talk):
-    place = contender.place.through(contender.proxy.url)
-    store = contender.factory(place.url, place.options)
-    await resume(store, talk.key)
-    for batch in turns(talk, 2):
-        await store.append(talk.key, batch)
-    if hasattr(store, "aclose"):
-        await store.aclose()
+    async with contender.store(warm=False) as store:
+        await take_turn(talk, store)

@@ -33,12 +33,13 @@ class Contender:
     proxy: object = None
 
     @asynccontextmanager
-    async def store(self, *, direct=False):
-        """A new store that has a connection and knows of no session. `direct` skips the delay."""
+    async def store(self, *, direct=False, warm=True):
+        """A new store that knows of no session. `direct` skips the delay, and `warm` connects."""
         place = self.place if direct or not self.proxy else self.place.through(self.proxy.url)
         store = self.factory(place.url, place.options)
         try:
-            await store.load({"project_key": "warm", "session_id": "up"})
+            if warm:
+                await store.load({"project_key": "warm", "session_id": "up"})
             yield store
         finally:
             if hasattr(store, "aclose"):

@@ -1,5 +1,6 @@
 """What the SDK does to a store, at everyday sizes. Every result is checked as well as timed."""
 
+from functools import partial
 from statistics import mean
 
 from claude_agent_sdk import list_sessions_from_store
@@ -110,16 +111,17 @@ async def resume_with_subagents(table, contenders, rounds):
     table.row("resume, 110 appends and 12 subagents of 6", await race(contenders, job, rounds))
 
 
+async def take_turn(talk, store):
+    await resume(store, talk.key)
+    for batch in turns(talk, 2):
+        await store.append(talk.key, batch)
+
+
 async def whole_turn(table, contenders, rounds):
     talk = Conversation("turn")
     await fill(contenders, talk.key, turns(talk, 100))
-
-    async def job(store):
-        await resume(store, talk.key)
-        for batch in turns(talk, 2):
-            await store.append(talk.key, batch)
-
-    table.row("a function's turn at 100 appends", await race(contenders, job, rounds))
+    results = await race(contenders, partial(take_turn, talk), rounds)
+    table.row("a function's turn at 100 appends", results)
 
 
 async def listing(table, contenders, rounds):
