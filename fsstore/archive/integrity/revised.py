@@ -1,6 +1,8 @@
 """Finding where a sound log has come to say something else than it first did."""
 
-from collections.abc import AsyncIterator, Sequence
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Iterable, MutableSequence, Sequence
 from itertools import groupby, pairwise
 
 from fsstore.archive import layout
@@ -52,17 +54,29 @@ def _new_copies(chain: Chain) -> list[NewCopy]:
     """
     found = displacements(chain.headers)
     displacing = {it.new for it in found}
+    repeated = _repeated(copy.uuids for copy in chain.segments.values())
     latest: dict[int, Ref] = {}
     for number, copy in sorted(chain.segments.items()):
         if copy.header.source and "repaired" in copy.header.source:
             continue  # a stand-in repeats an entry whose segment has since been restored
         for line, uuid in enumerate(copy.uuids):
+            if uuid not in repeated:
+                continue
             ref = number, line
-            if uuid and (old := latest.get(uuid, ref))[0] < number and ref not in displacing:
+            if (old := latest.get(uuid, ref))[0] < number and ref not in displacing:
                 found.append(NewCopy(copy.header, old, ref))
             elif uuid not in latest or ref in displacing:
                 latest[uuid] = ref
     return sorted(found, key=lambda it: it.header.number)
+
+
+def _repeated(segments: Iterable[Sequence[int]]) -> set[int]:
+    """Counted a share at a time: a dict of all would take a hundred bytes for each entry."""
+    shares = defaultdict[int, MutableSequence[int]](lambda: array("q"))
+    for uuids in segments:
+        for uuid in filter(None, uuids):
+            shares[uuid % 64].append(uuid)
+    return {uuid for it in shares.values() for uuid, count in Counter(it).items() if count > 1}
 
 
 async def _of_entries(log: Snapshot, copies: Sequence[NewCopy]) -> AsyncIterator[Change]:

@@ -1,5 +1,7 @@
 """What `verify` says of a store whose every object is sound."""
 
+import tracemalloc
+
 import pytest
 
 from fsstore import InvalidInputError, UnavailableError
@@ -307,3 +309,17 @@ async def test_an_import_that_revises_fails_saved_heads(store, tmp_path):
     assert await statuses(store, against=saved) == []
     await import_paths(store, [config], revise=True)
     assert await statuses(store, against=saved) == [(SESSION, "damaged")]
+
+
+async def test_looking_for_repeated_uuids_takes_few_bytes_for_each_entry(bucket):
+    store, count = bucket.store(), 60_000
+    for first in range(0, count, 500):
+        await store.append(KEY, [{"type": "x", "uuid": f"u{first + n}"} for n in range(500)])
+    await verify(store)
+    tracemalloc.start()
+    try:
+        assert (await verify(store)).ok
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 80 * count
