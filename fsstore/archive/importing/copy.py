@@ -1,11 +1,12 @@
 """Sessions in another fsstore."""
 
-from collections.abc import AsyncIterator, Callable, Collection
+from collections.abc import AsyncIterator, Collection
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
 from fsstore.archive.attachments import Attachment, open_attachment
+from fsstore.archive.caveats import losses_beside, losses_in
 from fsstore.archive.importing import peek
 from fsstore.archive.importing.choice import EXCLUDED, Exclusions
 from fsstore.archive.importing.origin import (
@@ -21,7 +22,7 @@ from fsstore.archive.importing.origin import (
 )
 from fsstore.archive.importing.provenance import Provenance, has_more
 from fsstore.archive.importing.report import ImportReport
-from fsstore.archive.layout import name_of, project_key
+from fsstore.archive.layout import Notify, name_of, project_key
 from fsstore.archive.manifest import find_shortfall
 from fsstore.archive.notice import Notice
 from fsstore.formats.erasure import erasure_name, erasure_names
@@ -135,16 +136,18 @@ class CopiedSession:
         is_named = prefix in self._marked or erasure_name(prefix) in (self.records or ())
         return Erasure(time, log.head.birth if log and lives else None, is_named) if time else None
 
-    async def open(self, notify: Callable[[Notice], None], limits: Limits) -> Opened | None:
+    async def open(self, notify: Notify, limits: Limits) -> Opened | None:
         with self.repository.session(self.original) as session:
             view = await session.view()
             if view is None or view.state != "live":
                 return None
             self._directory = view.sidecar.label.get("cwd") if view.sidecar else None
             lacking = await find_shortfall(session, view.main, self._listing)
+            for loss in *losses_in(view.main), *await losses_beside(session, view):
+                notify(Notice("incomplete", self.name, loss))
         children = await view.children(self._listing)
         parts = [
-            Part(key._replace(tenant=self.tenant), child.url, partial(_open, key, child))
+            Part(key._replace(tenant=self.tenant), child.url, partial(_open, key, child, notify))
             for key, child in children.items()
             if key not in self._excluded
         ]
@@ -169,8 +172,10 @@ async def _first_said(log: Snapshot) -> float:
     return 0.0
 
 
-async def _open(key: Key, child: Child) -> Feed | Attachment | None:
+async def _open(key: Key, child: Child, notify: Notify) -> Feed | Attachment | None:
     log = await child.read()
+    for loss in losses_in(log):
+        notify(Notice("incomplete", child.url, loss))
     return await open_attachment(log) if key.kind == "files" else LogFeed(log)
 
 
@@ -183,10 +188,6 @@ class LogFeed:
     @property
     def size(self) -> int:
         return self.log.size
-
-    @property
-    def dated(self) -> float:
-        return self.log.head.dated
 
     @property
     def birth(self) -> str:
@@ -243,7 +244,7 @@ class LogFeed:
 
     def _chunk(self, joined: "_Joined", source: Source, *, last: bool) -> Chunk:
         batch = Batch(joined.lines, parse(joined.lines, joined.dialect), joined.dialect)
-        return Chunk(batch, source, self.dated, last, tuple(joined.edits))
+        return Chunk(batch, source, self.log.head.dated, last, tuple(joined.edits))
 
 
 @dataclass(slots=True)

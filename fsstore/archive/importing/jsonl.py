@@ -19,6 +19,7 @@ from fsstore.archive.importing.origin import (
     digest,
     latest,
 )
+from fsstore.archive.layout import Notify
 from fsstore.archive.notice import Notice
 from fsstore.formats.jsonl import Entry, freeze
 from fsstore.limits import Limits
@@ -30,7 +31,7 @@ class JsonlFeed:
     open: Callable[[], BufferedReader]
     size: int
     dated: float
-    notify: Callable[[Notice], None]
+    notify: Notify
     limits: Limits
     clock: HostClock
     metadata: Entry | None = None

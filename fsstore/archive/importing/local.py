@@ -19,6 +19,7 @@ from fsstore.archive.importing.jsonl import JsonlFeed
 from fsstore.archive.importing.origin import Dates, Opened, Part, digest
 from fsstore.archive.importing.report import ImportReport
 from fsstore.archive.layout import Notify
+from fsstore.errors import InvalidInputError
 from fsstore.formats.jsonl import Entry
 from fsstore.formats.names import Key
 from fsstore.formats.pieces import PIECE_BYTES
@@ -70,6 +71,11 @@ class LocalSession:
         return layout.project_key(directory, "claude") if directory else self.key.project
 
     async def open(self, notify: Notify, limits: Limits) -> Opened | None:
+        if peek.first_text(self.transcript, "type") == "fsstore.segment":
+            raise InvalidInputError(
+                "It holds a store's own segments, as `export --raw` writes them, and is no "
+                "transcript. Import an export that was made without --raw."
+            )
         changed = self._changed()
         nothing = JsonlFeed(
             self.name, lambda: BufferedReader(BytesIO()), 0, changed, notify, limits, self.clock

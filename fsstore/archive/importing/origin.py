@@ -8,7 +8,7 @@ from fsstore.archive.attachments import Attachment
 from fsstore.archive.importing.choice import Exclusions
 from fsstore.archive.importing.clock import HostClock
 from fsstore.archive.importing.report import ImportReport
-from fsstore.archive.notice import Notice
+from fsstore.archive.layout import Notify
 from fsstore.formats.jsonl import Batch, Entry
 from fsstore.formats.names import Key
 from fsstore.formats.order import Edit
@@ -106,7 +106,7 @@ class Incoming(Protocol):
     def home(self) -> str:
         """The project that it began in, before any move. It has been opened."""
 
-    async def open(self, notify: Callable[[Notice], None], limits: Limits) -> "Opened | None":
+    async def open(self, notify: Notify, limits: Limits) -> "Opened | None":
         """Its logs, as they are no earlier than the stamp. `None` if it has none."""
 
 

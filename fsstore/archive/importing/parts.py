@@ -3,7 +3,7 @@
 import asyncio
 import json
 import re
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from io import BufferedReader, BytesIO
@@ -13,8 +13,7 @@ from fsstore.archive.importing.clock import HostClock
 from fsstore.archive.importing.jsonl import JsonlFeed
 from fsstore.archive.importing.origin import Chunk, Dates, Opened, Part, Source, digest
 from fsstore.archive.importing.report import ImportReport
-from fsstore.archive.layout import name_of
-from fsstore.archive.notice import Notice
+from fsstore.archive.layout import Notify, name_of
 from fsstore.errors import InvalidInputError
 from fsstore.formats.jsonl import Entry
 from fsstore.formats.names import Key
@@ -76,7 +75,7 @@ class PartedSession:
                 del self.logs[key]
         return digest((stat.name, stat.size) for stats in self.logs.values() for stat in stats)
 
-    async def open(self, notify: Callable[[Notice], None], limits: Limits) -> Opened:
+    async def open(self, notify: Notify, limits: Limits) -> Opened:
         if self.key not in self.logs:
             raise InvalidInputError(
                 "It has no parts of its own. Does the URL end with the example's whole prefix?"
@@ -92,9 +91,7 @@ class PartedSession:
     def _name(self, key: Key) -> str:
         return self.storage.locate("/".join(filter(None, key[:3])))
 
-    async def _feed(
-        self, key: Key, notify: Callable[[Notice], None], limits: Limits
-    ) -> "PartsFeed":
+    async def _feed(self, key: Key, notify: Notify, limits: Limits) -> "PartsFeed":
         return PartsFeed(self.storage, self._name(key), self.logs[key], notify, limits, self.clock)
 
 
@@ -105,7 +102,7 @@ class PartsFeed:
     storage: ForeignObjects
     name: str
     stats: list[ForeignObject]
-    notify: Callable[[Notice], None]
+    notify: Notify
     limits: Limits
     clock: HostClock
     birth = ""

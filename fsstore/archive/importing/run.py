@@ -183,7 +183,7 @@ class _Job:
             own = repository.within(tenant)
             history = History(own, by_tenant[tenant])
             await history.list_projects(set(map(Project.of, by_tenant[tenant])))
-            shared = report, meter, lanes, duplicates
+            shared = report, meter, lanes, duplicates, bool(self.sessions)
             runs[tenant] = Run(own, self.mode, self.exclusions, history, *shared)
 
         await each(prepare, by_tenant, width=16)
@@ -192,6 +192,9 @@ class _Job:
             """The agent moves a session's files to a worktree's folder, and the store does not."""
             assert isinstance(incoming, LocalSession)
             incoming.key = incoming.key._replace(project=home)
+            if self.exclusions.cover(incoming.key):
+                report.pass_over(incoming.name, EXCLUDED)
+                return None
             run = runs[incoming.key.tenant]
             await run.history.list_projects({Project.of(incoming.key)})
             with repository.session(incoming.key) as session:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from fsstore.archive.attachments import Attachment, attachment_key
+from fsstore.archive.find import OUTSIDE
 from fsstore.archive.importing import peek
 from fsstore.archive.importing.admission import Admission, Refusal
 from fsstore.archive.importing.choice import Exclusions
@@ -65,6 +66,8 @@ class Run:
     meter: Meter
     lanes: Lanes
     duplicates: Duplicates
+    by_name: bool
+    """The sessions were asked for by their ids, so one that is left out is told of."""
     changed: set[Project] = field(default_factory=set)
     """Those that may have been written to."""
 
@@ -132,6 +135,8 @@ class SessionImport:
         """Returns whether the origin had such a session, and not just a trace of one."""
         run, session = self.run, self.session
         wanted = not self.period.bounded or (await self.incoming.dates()).dated in self.period
+        if run.by_name and not wanted:
+            run.report.notify(Notice("ignored", self.incoming.name, f"It {OUTSIDE}"))
         if not (wanted or self.follow_erasures):
             return False
         stamp = await self.incoming.stamp(run.exclusions, run.report)
@@ -143,7 +148,8 @@ class SessionImport:
             return False
         opened = await self.incoming.open(run.report.notify, run.repository.runtime.limits)
         if opened is None:
-            return False
+            is_untold = run.by_name and not self._admission.replaced
+            return is_untold and Refusal("hidden", "It is deleted or expired at the source.")
         if opened.problems:  # the copy stays unfinished, so that each run says so
             run.report.notify(Notice("damaged", self.incoming.name, " ".join(opened.problems)))
             self._failed = True

@@ -1,4 +1,5 @@
 import json
+from datetime import date
 
 import pytest
 
@@ -24,6 +25,7 @@ from tests.archive.agent_files import (
     write,
     write_whole_session,
 )
+from tests.archive.integrity.helpers import accept
 
 REVISED = [message(1), message(2, "revised"), *messages(3, 8)]
 
@@ -191,3 +193,23 @@ async def test_a_url_that_stops_short_of_the_examples_prefix_is_refused(source, 
 async def test_a_source_with_no_sessions_is_refused(source, store):
     with pytest.raises(InvalidInputError, match="holds no sessions"):
         await import_store(store, source)
+
+
+async def test_a_named_session_that_is_not_copied_is_named(source, store):
+    await source.append(KEY, messages(1, 2))
+    report = await import_store(store, source, sessions=[SESSION], until=date(2020, 1, 1))
+    assert (kinds(report), report.imported) == (["ignored"], 0)
+    await source.delete(KEY)
+    report = await import_store(store, source, sessions=[SESSION])
+    assert (kinds(report), report.skipped) == (["hidden"], 1)
+    assert (await import_store(store, source)).notices == []
+
+
+async def test_a_copy_tells_of_a_loss_that_its_source_has_accepted(source, store, tmp_path):
+    for entry in messages(1, 4):
+        await source.append(KEY, [entry])
+    next((tmp_path / "source").rglob("0000000001.jsonl")).unlink()
+    await accept(source, SESSION)
+    report = await import_store(store, source)
+    assert (kinds(report), report.imported) == (["incomplete"], 1)
+    assert await store.load(KEY) == await source.load(KEY)

@@ -229,3 +229,24 @@ async def test_a_linked_project_is_named(config, cron):
 async def test_an_unknown_users_home_is_refused(store):
     with pytest.raises(InvalidInputError, match="~nouser is no user's home"):
         await import_paths(store, ["~nouser/x"])
+
+
+async def test_a_raw_export_is_not_taken_for_transcripts(store, config, tmp_path):
+    write_whole_session(config)
+    await import_paths(store, [config])
+    await export_sessions(store, tmp_path / "out", raw=True)
+    report = await import_paths(store, [tmp_path / "out/raw"])
+    assert (kinds(report), report.entries, report.files) == (["failed"], 0, 0)
+    assert "--raw" in report.notices[0].message
+    assert await store.load(KEY) == messages(1, 4)
+
+
+async def test_an_excluded_project_gains_nothing_from_its_worktree(store, config):
+    moved = [*messages(1, 2), {"type": "relocated", "relocatedCwd": "/srv/app/worktree"}]
+    await store.append(KEY, moved)
+    write(config, [*moved, message(3)], project=f"{PROJECT}-worktree")
+    report = await import_paths(store, [config], exclude=["/srv/app"])
+    assert (report.imported, report.notices, len(report.passed_over)) == (0, [], 1)
+    assert await store.load(KEY) == moved
+    assert (await import_paths(store, [config])).entries == 1
+    assert await store.load(KEY) == [*moved, message(3)]
