@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
 from fsstore.archive import layout
-from fsstore.archive.importing.discovery import flat_key
+from fsstore.archive.importing.discovery import DRAFT_PREFIX, DRAFT_SUFFIX, flat_key
 from fsstore.errors import InvalidInputError
 from fsstore.formats.names import Key
 from fsstore.formats.tenants import spelt
@@ -83,7 +83,7 @@ class Folder:
         if not self.dry_run:
             _make_private(target.parent)
         handle, name = tempfile.mkstemp(
-            ".tmp", ".fsstore-", None if self.dry_run else target.parent
+            DRAFT_SUFFIX, DRAFT_PREFIX, None if self.dry_run else target.parent
         )
         draft = Path(name)
         try:

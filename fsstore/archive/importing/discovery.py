@@ -26,6 +26,9 @@ from fsstore.formats.names import Key
 NO_PROJECT = "unknown-project"
 """For a transcript that neither lies in a project's folder nor names its directory."""
 
+DRAFT_PREFIX, DRAFT_SUFFIX = ".fsstore-", ".tmp"
+"""Of a file that an export is writing, or was when it was killed."""
+
 _SESSION_FOLDERS = ("subagents", "tool-results")
 _TRANSCRIPTS = "transcript"
 
@@ -108,6 +111,9 @@ class Finder:
         files: dict[str, Path] = {}
         for home in dict.fromkeys((project, transcript.parent)):
             files |= layout.side_files(home, name, self._report.notify)
+        for part, path in list(files.items()):
+            if path.name.startswith(DRAFT_PREFIX) and path.suffix == DRAFT_SUFFIX:
+                self._report.pass_over(files.pop(part), "It is an export's unfinished file.")
         # The two are merged only if they tell the same story.
         opening = peek.first_text(transcript, "uuid") if second else None
         same = [path for path in second if opening and peek.first_text(path, "uuid") == opening]

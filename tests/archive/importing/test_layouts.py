@@ -7,7 +7,10 @@ import pytest
 
 from fsstore import InvalidInputError
 from fsstore.archive import export_sessions, import_paths, list_sessions, verify
+from fsstore.archive.attachments import Attachment
+from fsstore.archive.exporting.folder import Folder
 from fsstore.archive.layout import project_key
+from fsstore.formats.names import Key
 from tests.archive.agent_files import (
     KEY,
     PROJECT,
@@ -250,3 +253,12 @@ async def test_an_excluded_project_gains_nothing_from_its_worktree(store, config
     assert await store.load(KEY) == moved
     assert (await import_paths(store, [config])).entries == 1
     assert await store.load(KEY) == [*moved, message(3)]
+
+
+async def test_the_draft_of_an_export_under_way_is_not_archived(store, config):
+    write(config, messages(1, 2))
+    folder = Folder(config, raw=False, dry_run=False)
+    target = folder.target(Key(PROJECT, SESSION), "tool-results/a.txt")
+    async with folder.draft(target, b"half", Attachment.of("", b"", 0).pieces(), START):
+        report = await import_paths(store, [config])
+    assert (report.imported, report.files, len(report.passed_over)) == (1, 0, 1)
