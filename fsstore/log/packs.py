@@ -7,8 +7,9 @@ of a log's first thousand appends is rewritten twice at most.
 import asyncio
 from collections.abc import Sequence
 
+from fsstore.backends.requester import acting_on
 from fsstore.backends.storage import Storage
-from fsstore.errors import TooLargeError, UnavailableError
+from fsstore.errors import TooLargeError
 from fsstore.formats.names import FULL, RENEWED, SEGMENT, SMALLEST, LogObject, pack_name
 from fsstore.formats.seal import compress
 from fsstore.formats.segment import Segment
@@ -20,7 +21,7 @@ from fsstore.log.listing import lives_of
 from fsstore.log.reader import read, restless
 from fsstore.log.scan import Fault
 from fsstore.log.snapshot import Snapshot
-from fsstore.timing import PACK_LANDING, PACK_VALIDITY, READ_VALIDITY
+from fsstore.timing import PACK_LANDING, PACK_VALIDITY
 
 
 def due(cover: Sequence[LogObject], limits: Limits) -> tuple[list[LogObject], int]:
@@ -76,12 +77,15 @@ async def write_due(storage: Storage, log: Snapshot, before: int) -> list[LogObj
     return None if scan.faults else await _write(storage, log, segments, rank, None)
 
 
-async def take_back_if_redacted(storage: Storage, head: LogHead, written: list[LogObject]) -> bool:
-    """We read the segments, a redaction replaces them and finds the text nowhere, and then our pack
-    lands. It waits `PACK_LANDING` for that, so after a slower pack it is we who must look."""
-    if now := await _redacted_since(storage, head, PACK_LANDING):
-        await remove(storage, [obj.name for obj in written], now.head.checked)
-    return now is not None
+async def take_back_if_late(storage: Storage, head: LogHead, written: list[LogObject]) -> bool:
+    """We read the segments, a redaction or a delete takes the text away, and then our pack lands.
+    A redaction waits `PACK_LANDING` for that, so after a slower pack it is we who must look."""
+    if not written or storage.runtime.since(head.checked) <= PACK_LANDING:
+        return False
+    now = (await read(storage, head.log, Depth.HEAD)).head
+    if is_late := not now.same_life(head) or now.redactions.keys() != head.redactions.keys():
+        await remove(storage, [obj.name for obj in written], now.checked)
+    return is_late
 
 
 async def renew(storage: Storage, log: Snapshot) -> list[LogObject] | None:
@@ -107,14 +111,14 @@ async def _redacted_since(storage: Storage, head: LogHead, trusted: float) -> Sn
     return now.snapshot(storage) if is_redacted and now.head.same_life(head) else None
 
 
-async def write_first(storage: Storage, log: Snapshot) -> list[LogObject]:
-    """Pack all of a log that is too short to have a pack, and takes several requests to read."""
-    limits, cover = storage.runtime.limits, log.head.cover
+def wants_first(log: Snapshot, limits: Limits) -> bool:
+    """Whether a log is too short to have a pack, and takes several requests to read."""
+    cover = log.head.cover
     is_loose = all(obj.rank == SEGMENT for obj in cover)
-    if not (
-        is_loose and len(cover) >= limits.least_first_pack and log.size < limits.full_pack_bytes
-    ):
-        return []
+    return is_loose and len(cover) >= limits.least_first_pack and log.size < limits.full_pack_bytes
+
+
+async def write_first(storage: Storage, log: Snapshot) -> list[LogObject]:
     scan = log.scan()
     segments = [segment async for segment in scan]
     return [] if scan.faults else await _write(storage, log, segments, SMALLEST, None)
@@ -158,10 +162,9 @@ async def _write(
     name = pack_name(log.head.folder, rank, first, last, len(data), tag or segments[-1].digest[:16])
     packed = await asyncio.to_thread(compress, data, level)
     # In a long freeze the log may have been deleted and its marker pruned. This would revive it.
-    if storage.runtime.since(log.head.checked) > READ_VALIDITY:
-        raise UnavailableError(f"Packing {log.url} took too long. Try again.")
     try:
-        version = await storage.put(name, packed)
+        with acting_on(log.head.checked):
+            version = await storage.put(name, packed)
     except TooLargeError:
         if tag is None or not (half := len(segments) // 2):
             raise

@@ -1,5 +1,6 @@
 """From a write to the segment that it calls for. Pure."""
 
+import math
 from dataclasses import replace
 from functools import partial
 
@@ -35,7 +36,8 @@ def depth_for(
     if not isinstance(write, Append):
         return Depth.HEAD
     if isinstance(write, FilePiece):
-        newest = head.header.fence if head and head.header else 0
+        # A segment without a fence, such as a redaction's, does not tell whose came before it.
+        newest = (head.header.fence or math.inf) if head and head.header else 0
         in_doubt = write.gap or write.delay() or (write.fence and write.fence.token < newest)
         return Depth.IDS if in_doubt else Depth.HEAD
     if contents is None or contents.seen is None or write.gap:

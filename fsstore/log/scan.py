@@ -94,8 +94,9 @@ class Fetcher:
         early = self._known.pop(obj.name, None)
         if task := self._asked.pop(obj.name, None):
             note_ahead(task)  # an earlier call may have asked for it
+            was_done = task.done()  # then its error may be of an outage that is over
             await asyncio.wait([task])
-            early = None if task.cancelled() else task.result()
+            early = None if task.cancelled() or (was_done and task.exception()) else task.result()
         # We asked before the listing came back. The name may have been written only in between,
         # or written anew, so the answer counts only if it has the version that was listed, if any.
         sound = early and obj.version in (early.version, "")

@@ -42,9 +42,14 @@ async def is_stray(storage: Storage, sent: Sent) -> bool:
     life = await counting_life(fetcher, await lives_of(storage, log_of(header.log)))
     if life.folder != header.log or life.marker:
         return True
-    chain = Scan(fetcher, life, max(header.number - 1, 0), header.number)
-    expected = [digest for digest in (header.prev, sent.segment.digest) if digest]
-    return [segment.digest async for segment in chain] != expected
+    number, digest = header.number, sent.segment.digest
+    chain = Scan(fetcher, life, max(number - 1, 0), number + 1, header.birth)
+    near = {it.header.number: it async for it in chain}
+    # If a writer has gone on from it, then what fails to come before it is only damaged.
+    if (after := near.get(number + 1)) and after.header.prev == digest:
+        return False
+    expected = [it for it in (header.prev, digest) if it]
+    return [it.digest for n, it in near.items() if n <= number] != expected
 
 
 async def withdraw(

@@ -30,8 +30,14 @@ from fsstore.log.strays import Sent, is_stray, withdraw
 from fsstore.log.window import Window
 from fsstore.log.writes import Append, Appended, Outcome, Write
 from fsstore.redelivery import Plan
-from fsstore.runtime import Moment, both, together
-from fsstore.timing import PACK_VALIDITY, PRUNE_RISK_IDLE, READ_AHEAD_VALIDITY, READ_VALIDITY
+from fsstore.runtime import NEVER, Moment, both, together
+from fsstore.timing import (
+    LOOK_VALIDITY,
+    PACK_VALIDITY,
+    PRUNE_RISK_IDLE,
+    READ_AHEAD_VALIDITY,
+    READ_VALIDITY,
+)
 
 logger = logging.getLogger("fsstore")
 T = TypeVar("T")
@@ -47,6 +53,12 @@ class _State:
     shared: bool = False
     """Another writer has been here since the listing, and may have packed."""
     packable: bool = True
+    looked: Moment = NEVER
+    """When the next number was last seen free. That does not show that the log lives."""
+
+    @property
+    def seen(self) -> Moment:
+        return max(self.head.checked, self.looked)
 
 
 @dataclass(slots=True)
@@ -174,6 +186,19 @@ class Log:
         async with self._opening:
             return self.remembered() or (await self.read()).head
 
+    async def newest(self) -> LogHead:
+        """The head as of a moment ago. Calls at once share one look for what others have added."""
+        if head := self._just_seen():
+            return head
+        async with self.appending:
+            if head := self._just_seen():
+                return head
+            state, asked = self._valid_state(), self._runtime.now()
+            if state and not await self._catch_up(state, width=1):
+                state.looked = asked
+                return state.head
+            return (await self.read()).head
+
     async def read(self) -> Snapshot:
         return (await self._read(Depth.HEAD))[0].snapshot(self._storage)
 
@@ -264,14 +289,22 @@ class Log:
 
     async def pack_first(self, parent: Parent) -> None:
         """Raises `LifeEndedError` if the pack may have landed after a delete's sweep."""
+        state = self._valid_state()
+        if not (state and packs.wants_first(self._snapshot(state), self._runtime.limits)):
+            return
+        await self.newest()  # we pack what we remember, and no create would meet a redaction
         async with self.appending:
-            state = self._valid_state()
-            if not (state and state.packable and self.is_valid(parent.head)):
+            if not (state is self._state and state.packable and self.is_valid(parent.head)):
                 return
-            written = await packs.write_first(self._storage, self._snapshot(state))
-            self._add_packs(state, written)
-            if written and not await self._are_alive(state.head, parent):
-                raise LifeEndedError(f"{state.head.folder} was deleted while it was packed.")
+            head = state.head._replace(checked=state.seen)
+            if written := await packs.write_first(self._storage, self._snapshot(state)):
+                alive, late = await both(
+                    self._are_alive(head, parent),
+                    packs.take_back_if_late(self._storage, head, written),
+                )
+                if not alive:
+                    raise LifeEndedError(f"{head.folder} was deleted while it was packed.")
+                self._add_packs(state, [] if late else written)
 
     async def renew(self, head: LogHead, started: float) -> None:
         """Copy the log into new packs. Its next segment will say so."""
@@ -293,10 +326,15 @@ class Log:
             return Outcome.STALE
         sent = attempts._sent = Sent(self._encode(draft), self._runtime.now(), draft.change.cursor)
         fresh = self._runtime.since(head.checked) < PACK_VALIDITY
-        with acting_on(sent.when):
-            version, alive = await self._beside_pack(
-                self._put_and_check(sent, head, parent), draft, before=head.next if fresh else 0
-            )
+        try:
+            with acting_on(sent.when):
+                version, alive = await self._beside_pack(
+                    self._put_and_check(sent, head, parent), draft, before=head.next if fresh else 0
+                )
+        except UnavailableError:
+            if self._runtime.since(sent.when) <= READ_VALIDITY:
+                raise
+            return Outcome.STALE
         if not alive:
             if self._runtime.since(sent.when) <= READ_VALIDITY:
                 attempts._sent = None
@@ -407,7 +445,7 @@ class Log:
             head = state.head
             written = await packs.write_due(self._storage, self._snapshot(state), before)
             state.packable = written is not None
-            if written and not await packs.take_back_if_redacted(self._storage, head, written):
+            if written and not await packs.take_back_if_late(self._storage, head, written):
                 self._add_packs(state, written)
         except FsStoreError as error:
             state.packable = isinstance(error, UnavailableError)
@@ -471,6 +509,10 @@ class Log:
 
     def _valid_state(self) -> _State | None:
         return self._state if self._state and self.is_valid(self._state.head) else None
+
+    def _just_seen(self) -> LogHead | None:
+        state = self._valid_state()
+        return state.head if state and self._runtime.since(state.seen) <= LOOK_VALIDITY else None
 
     def _are_valid(self, head: LogHead, parent: Parent | None) -> bool:
         return self.is_valid(head) and self.is_valid(parent.head if parent else head)

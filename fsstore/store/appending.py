@@ -8,8 +8,7 @@ from itertools import chain
 from typing import get_args
 
 from fsstore.errors import UnavailableError, contended
-from fsstore.formats.names import Key, LogKind, segment_name
-from fsstore.formats.redaction import Redactions
+from fsstore.formats.names import Key, LogKind
 from fsstore.log import file_pieces, gc, packs
 from fsstore.log.garbage import dead_lives
 from fsstore.log.head import LogHead
@@ -161,14 +160,11 @@ async def _draft_child(
     redaction takes that of each child too. For one that is yet to begin, we must look ourselves.
     """
     known = log.remembered()
-
-    async def redactions() -> Redactions:
-        if not isinstance(write, Append) or (known and known.started):
-            return main.redactions
-        has_moved = await logs.context.logs.get(segment_name(main.folder, main.next))
-        return (await logs.main.read()).head.redactions if has_moved else main.redactions
-
-    draft, kept_out = await both(log.draft(write, attempts), redactions())
+    if (known and known.started) or not isinstance(write, Append):
+        draft = await log.draft(write, attempts)
+    else:
+        draft, main = await both(log.draft(write, attempts), logs.main.newest())
+    kept_out = main.redactions
     if isinstance(write, FilePiece):
         piece = await file_pieces.prepare(write, log.written(draft)[0], kept_out)
         return replace(draft, write=piece)

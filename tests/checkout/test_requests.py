@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack
 import pytest
 from fsspec.asyn import get_loop
 
+from fsstore.log import writer
 from tests.checkout.helpers import KEY, begun, resumed
 from tests.store.helpers import title
 
@@ -50,7 +51,8 @@ class RoundTrips:
 
 
 @pytest.fixture
-def trips(bucket):
+def trips(bucket, monkeypatch):
+    monkeypatch.setattr(writer, "LOOK_VALIDITY", 3600)
     bucket.limit(sidecar_seconds=3600, hedge_seconds=3600)
     return RoundTrips(bucket)
 
@@ -80,6 +82,19 @@ async def test_each_append_is_one_round_trip(bucket, trips):
         for subpath in None, None, "subagents/agent-0", "subagents/agent-new":
             assert await trips.of(agent.say("hello", subpath)) == 1
         assert await trips.of(agent.options.session_store.append(KEY, title("new"))) == 1
+
+
+async def test_new_files_after_a_pause_share_one_look_for_a_redaction(bucket, trips, monkeypatch):
+    await fill(bucket)
+    agent = await (stack := AsyncExitStack()).enter_async_context(resumed(bucket.store()))
+    await agent.say("hello")
+    await trips.settle()
+    for number in range(3):
+        agent.write(f"tool-results/{number}.txt", "new")
+    monkeypatch.setattr(writer, "LOOK_VALIDITY", 5)
+    bucket.ahead += 6
+    await trips.of(stack.aclose())
+    assert sum("/main/" in name and name.endswith(".jsonl") for _, name in bucket.requests) == 1
 
 
 async def test_leaving_is_two_round_trips(bucket, trips):

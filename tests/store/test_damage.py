@@ -1,16 +1,18 @@
 """A load is whole, or it raises and names the object."""
 
+import asyncio
 import json
 
 import pytest
 
-from fsstore import ConfigurationError, DamagedLogError
+from fsstore import ConfigurationError, DamagedLogError, UnavailableError
 from fsstore.formats import seal
 from tests.store.helpers import (
     KEY,
     MAIN,
     SIDECAR,
     SUB,
+    down,
     fill,
     resealed,
     segment,
@@ -167,3 +169,42 @@ async def test_a_listing_does_not_need_the_sidecar(bucket, harm):
     await bucket.store().append(KEY, title("kept"))
     harm(bucket, SIDECAR, None)
     assert await titles(bucket.store()) == {"session": "kept"}
+
+
+async def test_a_late_retry_does_not_take_its_segment_for_a_stray_beside_damage(bucket):
+    bucket.limit(retry_seconds=0.01, backlog_pause=3600)
+    await fill(frozen := bucket.store(), 2)
+
+    def lose_reply(method, name):
+        if (method, name) == ("put", segment(2)):
+            bucket.before = down
+            raise UnavailableError("lost")
+
+    bucket.after = lose_reply
+    with pytest.raises(UnavailableError):
+        await frozen.append(KEY, turn(2))
+    bucket.before = bucket.after = None
+    async with bucket.store() as other:
+        await other.append(KEY, turn(3))
+    intact = bucket.objects[segment(1)]
+    bucket.replace(segment(1), b"rot")
+    bucket.ahead = 3700
+    await frozen.aclose()
+    bucket.objects[segment(1)] = intact
+    assert await bucket.store().load(KEY) == turns(0, 1, 2, 3)
+
+
+async def test_a_read_ahead_that_failed_does_not_fail_a_later_load(bucket):
+    bucket.limit(retry_seconds=0.01)
+    async with bucket.store() as writer:
+        await fill(writer, 2, SUB)
+
+    def fail(method, name):
+        if method == "get" and "/sub/" in name:
+            raise UnavailableError("down")
+
+    store, bucket.before = bucket.store(), fail
+    await store.list_subkeys(KEY)
+    await asyncio.sleep(0.3)
+    bucket.before = None
+    assert await store.load(SUB) == turns(0, 1)

@@ -123,3 +123,20 @@ async def test_a_refused_removal_hides_the_session_and_says_so(bucket):
     assert await bucket.store().list_sessions("project") == []
     await store.append(KEY, title("after"))
     assert await bucket.store().load(KEY) == title("after")
+
+
+async def test_a_pack_that_lands_after_a_delete_is_taken_back(bucket):
+    await fill(store := bucket.store(), 7)
+    await store.append(KEY, turn(7, "private"))
+
+    async def delete_first(method, name):
+        if method == "put" and "-pack-" in name:
+            bucket.before = None
+            await asyncio.sleep(0.05)  # for the create and the look that go out beside it
+            await bucket.store().delete(KEY)
+            bucket.ahead += 2
+
+    bucket.before = delete_first
+    await store.append(KEY, turn(8))
+    assert bucket.before is None
+    assert not holds(bucket, "private")

@@ -267,7 +267,7 @@ class Tracer:
         return found
 
     async def _soft_deleted(self, storage: Storage, prefix: str) -> list[Retained]:
-        with suppress(ConfigurationError):
+        try:
             if history := History.of(storage):
                 return [
                     Retained(
@@ -275,6 +275,11 @@ class Tracer:
                     )
                     async for it in history.walk(prefix, soft_deleted=True)
                 ]
+        except DeniedError:
+            reason = "these credentials may not list what soft delete keeps"
+            return [Retained(storage.locate(prefix), None, reason)]
+        except ConfigurationError:
+            pass  # a bucket without soft delete may refuse the question
         return []
 
     async def _read(self, trace: Trace) -> bytes | None:

@@ -7,8 +7,10 @@ import pytest
 from fsstore import archive
 from fsstore.archive.attachments import attachment_key, versions_of
 from fsstore.archive.redacting import run
+from fsstore.formats.jsonl import freeze
 from fsstore.formats.names import Key
 from fsstore.formats.pieces import PIECE_BYTES, labelled_pieces, piece_data
+from fsstore.log.writes import FilePiece
 from fsstore.store import leased, operate
 from tests.archive import agent_files
 from tests.archive.agent_files import SESSION, message, write
@@ -71,6 +73,24 @@ async def test_a_version_that_ends_during_its_redaction_stays_whole(bucket, monk
         await holder.append(FILE, [first])
         assert (await archive.redact(bucket.store(), SECRET)).ok
     assert (rest, await versions(bucket.store())) == ([], [starred(data)])
+
+
+async def test_a_record_does_not_let_a_lapsed_holders_version_pass_a_later_one(bucket):
+    async def save(fence, data):
+        async def job(repository):
+            with repository.session(MAIN) as session:
+                await session.append(
+                    FILE, FilePiece(freeze(labelled_pieces(NAME, data)), fence=fence)
+                )
+
+        await operate(bucket.store(), job)
+
+    async with leased(bucket.store(), MAIN, wait=0) as holder:
+        await holder.append(MAIN, [message(1, SECRET)])
+        await save(fence := holder.fence, b"newer")
+    await archive.redact(bucket.store(), SECRET)
+    await save(fence._replace(token=fence.token - 1), b"older")
+    assert await versions(bucket.store()) == [b"newer"]
 
 
 async def test_an_import_masks_a_text_across_the_pieces_of_a_changed_file(bucket, tmp_path):

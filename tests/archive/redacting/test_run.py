@@ -121,6 +121,16 @@ async def test_a_subagent_that_runs_while_the_main_log_is_idle_does_not_say_it_a
     assert await bucket.store().load(SUB) == earlier + turn(1, f"use {GONE}")
 
 
+async def test_a_holder_that_leaves_does_not_pack_what_it_remembers(bucket):
+    async with leased(bucket.store(), Key.of(KEY), wait=0) as holder:
+        await holder.append(Key.of(KEY), turn(0))
+        for number in range(3):
+            await holder.append(Key.of(SUB), turn(number, SECRET))
+        assert (await archive.redact(bucket.store(), SECRET)).ok
+        bucket.refusal = "denied"  # as a writer's role, which could take no pack back
+    assert not holds(bucket, SECRET)
+
+
 async def test_a_pack_that_was_slow_to_land_is_taken_back_by_its_writer(bucket):
     bucket.limit(pack_every=2)
     writer = bucket.store()
