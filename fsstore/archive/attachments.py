@@ -32,6 +32,8 @@ class Attachment(NamedTuple):
     """The last timestamp in the transcript that lay beside it, or 0."""
     log: Snapshot | None = None
     """That which holds it, if it is stored."""
+    removed: bool = False
+    """This version has no bytes, and says that the file is gone."""
 
     @classmethod
     def of(cls, path: str, data: bytes, dated: float) -> "Attachment":
@@ -62,7 +64,8 @@ class Attachment(NamedTuple):
                 )
 
         facts = source["path"], source["sha256"], log.head.dated, source["size"]
-        return cls(*facts, pieces, source.get("time", last.time), source.get("turn", 0.0), log)
+        times = source.get("time", last.time), source.get("turn", 0.0)
+        return cls(*facts, pieces, *times, log, bool(source.get("removed")))
 
     async def masked(self, redactions: Sequence[Redaction]) -> "Attachment":
         """Without the texts that were taken out. It is read once more, for its digest."""
@@ -96,7 +99,10 @@ def is_superseded(versions: Sequence[Attachment], digest: str, written: float, t
     A change back is made after the next version was archived, and by a host that has the turns
     which came with that. The turns still tell where copying the file has reset its time.
     """
-    following = [new for old, new in pairwise(versions) if old.sha256 == digest != new.sha256]
+    digests = [(it, None if it.removed else it.sha256) for it in versions]
+    following = [
+        new for (_, before), (new, after) in pairwise(digests) if before == digest != after
+    ]
     return bool(following) and (written <= following[-1].written or 0 < turn < following[-1].turn)
 
 
@@ -118,24 +124,20 @@ def ends_version(header: Header) -> bool:
 
 
 async def open_attachment(log: Snapshot) -> Attachment | None:
-    """The newest version that was stored to its end, unless the file has been removed since."""
+    """The newest version, unless that is the file's removal."""
+    file = await newest_version(log)
+    return None if file and file.removed else file
+
+
+async def newest_version(log: Snapshot) -> Attachment | None:
+    """The last that was stored to its end."""
     header = log.head.header
-    if not (header and is_version(header) and not log.faults):
-        header = next(reversed(await _ends_of_versions(log)), None)
-    removed = header and header.source and header.source.get("removed")
-    return Attachment.stored(log, header) if header and not removed else None
-
-
-async def removed_path(log: Snapshot) -> str | None:
-    """The file's path, if the last that is stored of it is its removal."""
-    last = next(reversed(await _ends_of_versions(log)), None)
-    return last.source["path"] if last and last.source and last.source.get("removed") else None
+    if header and is_version(header) and not log.faults:
+        return Attachment.stored(log, header)
+    return next(reversed(await versions_of(log)), None)
 
 
 async def versions_of(log: Snapshot) -> list[Attachment]:
     """All versions, oldest first. It reads the whole log."""
-    return [Attachment.stored(log, header) for header in await _ends_of_versions(log)]
-
-
-async def _ends_of_versions(log: Snapshot) -> list[Header]:
-    return [it.header async for it in log.segments() if ends_version(it.header)]
+    headers = (segment.header async for segment in log.segments())
+    return [Attachment.stored(log, header) async for header in headers if ends_version(header)]

@@ -53,3 +53,24 @@ async def test_it_says_where_the_tool_results_are_unless_it_rewrites_the_paths(b
     assert f"{tmp_path}/projects/-work/{SESSION}/tool-results" in notice.message
     moved = await archive.export_sessions(bucket.store(), tmp_path, [SESSION], to_project="/other")
     assert kinds(moved) == []
+
+
+async def test_a_copy_of_the_store_follows_a_removal(bucket, watch, tmp_path):
+    source, copy, late = bucket.store(), watch.store(tmp_path / "a"), watch.store(tmp_path / "b")
+    async with begun(source) as agent:
+        agent.write("@memory/note.md", "forget me")
+        agent.write("@memory/empty.md", "")
+        await agent.say("first")
+    await archive.import_store(copy, source)
+    await archive.export_sessions(copy, tmp_path / "out")
+    async with resumed(source) as agent:
+        agent.path("@memory/note.md").unlink()
+        agent.path("@memory/empty.md").unlink()
+        await agent.say("second")
+    for store in copy, late:
+        report = await archive.import_store(store, source)
+        assert (report.notices, report.files) == ([], 2)
+        assert (await archive.import_store(store, source, force=True)).files == 0
+        async with resumed(store) as agent:
+            assert list(agent.path("@memory/").glob("*")) == []
+    assert kinds(await archive.export_sessions(late, tmp_path / "out")) == ["replaced"] * 2

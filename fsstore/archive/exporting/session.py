@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 
 from fsstore.archive import layout
-from fsstore.archive.attachments import is_superseded, open_attachment, removed_path, versions_of
+from fsstore.archive.attachments import is_superseded, newest_version, versions_of
 from fsstore.archive.caveats import losses_beside, losses_in
 from fsstore.archive.exporting.folder import Folder
 from fsstore.archive.exporting.relocation import Relocation, home_of
@@ -182,8 +182,7 @@ class SessionExport:
     # Other files
 
     async def _file(self, log: Snapshot) -> None:
-        if (found := await open_attachment(log)) is None:
-            await self._removed_file(log)
+        if (found := await newest_version(log)) is None:
             return
 
         async def is_earlier(path: Path) -> bool:
@@ -199,6 +198,15 @@ class SessionExport:
             return is_superseded(await versions_of(log), digest, written, self._turn)
 
         name, dated = found.path, log.head.dated
+        if found.removed:
+            # Only these are the agent's to remove. No stored name may take a transcript away.
+            if (
+                name.startswith((layout.TASKS, layout.PLANS, layout.MEMORY))
+                and not self._folder.raw
+            ):
+                target = self._folder.target(self._local, name, self._qoder_home)
+                await self._updater.removed(target, is_earlier)
+            return
         if name == layout.STUB and not self._folder.raw:
             name = layout.TRANSCRIPT
         update: Update = partial(self._updater.file, is_earlier=is_earlier)
@@ -214,18 +222,6 @@ class SessionExport:
             except DamagedLogError:
                 if not log.head.lost:  # else a repair has accepted that
                     raise
-
-    async def _removed_file(self, log: Snapshot) -> None:
-        async def is_earlier(path: Path) -> bool:
-            digest = await asyncio.to_thread(_digest, path)
-            written = (await asyncio.to_thread(path.stat)).st_mtime + self._clock_error
-            return is_superseded(await versions_of(log), digest, written, self._turn)
-
-        name = None if self._folder.raw else await removed_path(log)
-        # Only these are the agent's to remove. No stored name may take a transcript away.
-        if name and name.startswith((layout.TASKS, layout.PLANS, layout.MEMORY)):
-            target = self._folder.target(self._local, name, self._qoder_home)
-            await self._updater.removed(target, is_earlier)
 
     async def _update_metadata(self, target: Path, draft: Path, versions: list[Entry]) -> None:
         async def is_earlier(path: Path) -> bool:

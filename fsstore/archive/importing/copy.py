@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
-from fsstore.archive.attachments import Attachment, open_attachment
+from fsstore.archive.attachments import Attachment, newest_version
 from fsstore.archive.caveats import losses_beside, losses_in
 from fsstore.archive.importing import peek
 from fsstore.archive.importing.choice import EXCLUDED, Exclusions
@@ -176,7 +176,7 @@ async def _open(key: Key, child: Child, notify: Notify) -> Feed | Attachment | N
     log = await child.read()
     for loss in losses_in(log):
         notify(Notice("incomplete", child.url, loss))
-    return await open_attachment(log) if key.kind == "files" else LogFeed(log)
+    return await newest_version(log) if key.kind == "files" else LogFeed(log)
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from fsstore.archive import layout
 from fsstore.archive.attachments import (
     Attachment,
     is_superseded,
+    newest_version,
     open_attachment,
     versions_of,
 )
@@ -141,7 +142,8 @@ class Destination:
             return
         file = await self._masked(file)
         is_sound = not (self.mode.force or self.is_damaged)
-        is_stored = self.source.get("sha256") == file.sha256
+        stored = self.source.get("sha256"), self.source.get("removed", False)
+        is_stored = stored == (file.sha256, file.removed)
         is_whole = is_stored and (is_sound or await self._is_whole())
         # An original may have been changed, and changed back, since it was last copied.
         if is_whole and not (file.log and file.written > self.source.get("time", file.written)):
@@ -174,7 +176,11 @@ class Destination:
         return await file.masked(redactions) if redactions and is_new else file
 
     async def _store(self, file: Attachment) -> None:
-        known = {"time": file.written if file.log else 0, "turn": file.turn}
+        known = {
+            "time": file.written if file.log else 0,
+            "turn": file.turn,
+            "removed": file.removed,
+        }
         first, hashed, size = self.head.next, sha256(), 0
         pieces = file.pieces()
         piece: bytes | None = await anext(pieces, b"")
@@ -309,7 +315,7 @@ class Destination:
 
     async def _is_whole(self) -> bool:
         try:
-            if file := self.found and await open_attachment(self.found):
+            if file := self.found and await newest_version(self.found):
                 async for _ in file.pieces():
                     pass
         except DamagedLogError:
