@@ -4,7 +4,6 @@ import asyncio
 import hashlib
 import json
 import os
-import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -15,7 +14,7 @@ from fsstore.archive import layout
 from fsstore.archive.attachments import is_superseded, newest_version, versions_of
 from fsstore.archive.caveats import losses_beside, losses_in
 from fsstore.archive.exporting.folder import Folder
-from fsstore.archive.exporting.relocation import Relocation, home_of
+from fsstore.archive.exporting.relocation import OutOfCheckout, Relocation, home_of
 from fsstore.archive.exporting.report import ExportReport, Resumable
 from fsstore.archive.exporting.updating import Updater
 from fsstore.archive.importing import peek
@@ -34,10 +33,6 @@ Update = Callable[[Path, Path], Awaitable[None]]
 """Brings a target up to date with a draft."""
 
 _MEND = "Importing the session's files again mends that."
-_CHECKOUT_GONE = "The model knows its large tool results by paths in a checkout's folder, now gone."
-_CHECKOUT_RESULT = re.compile(
-    rf"/projects/{layout.CHECKOUT_PROJECT}/[0-9a-fA-F-]{{36}}/{layout.TOOL_RESULTS}".encode()
-)
 
 
 @dataclass(frozen=True)
@@ -73,8 +68,6 @@ class SessionExport:
         self._qoder_home: PurePosixPath | None = None
         self._turn = 0.0
         """The last timestamp in the transcript that was there."""
-        self._names_checkout = False
-        """Whether it is written with the path that a tool result had in a checkout's folder."""
 
     async def run(self) -> Resumable | None:
         key, listing = self._session.key, await self._session.listing()
@@ -94,9 +87,6 @@ class SessionExport:
         if self._view.state == "live" and not self._view.main.faults:
             await self._report_missing(listing)
         losses = await losses_beside(self._session, self._view)
-        if self._names_checkout:
-            results = self._folder.base / layout.place(self._local, layout.TOOL_RESULTS)
-            losses = [*losses, f"{_CHECKOUT_GONE} If it needs one, tell it to look in {results}."]
         self._report_losses(key.session + of_tenant(key.tenant), losses)
         config = str(self._folder.base)
         return Resumable(key.session, self._home, key.tenant, config) if resumable else None
@@ -136,19 +126,17 @@ class SessionExport:
             await self._write(name, segments, dated, self._update_growing)
             return
         metadata: list[Entry] = []
-        relocation = self._relocation()
-        adapt = relocation.entry if relocation else _unchanged
-        update = partial(self._updater.transcript, adapt=adapt, dated=dated)
-        await self._write(name, self._lines(key, log, relocation, metadata), dated, update)
+        # Each side has its own relocation, or the file's would know a path before it is given.
+        update = partial(self._updater.transcript, adapt=self._relocation().entry, dated=dated)
+        await self._write(name, self._lines(key, log, metadata), dated, update)
         if metadata:
             newest = _once(freeze(metadata[-1:]).lines[0].rstrip())
             update_file = partial(self._update_metadata, versions=metadata)
             await self._write(key.subpath + layout.METADATA_SUFFIX, newest, dated, update_file)
 
-    async def _lines(
-        self, key: Key, log: Snapshot, relocation: Relocation | None, metadata: list[Entry]
-    ) -> AsyncIterator[bytes]:
+    async def _lines(self, key: Key, log: Snapshot, metadata: list[Entry]) -> AsyncIterator[bytes]:
         """A subagent's metadata is set aside, since it has a file of its own."""
+        relocation = self._relocation()
         async for lines, _ in log.lines():
             kept = []
             for line in lines:
@@ -158,8 +146,7 @@ class SessionExport:
                     continue
                 if not key.subpath:
                     self._take_note(line)
-                kept.append(relocation.line(line) if relocation else line)
-                self._names_checkout |= _CHECKOUT_RESULT.search(kept[-1]) is not None
+                kept.append(relocation.line(line))
             if kept:
                 yield b"\n".join([*kept, b""])
 
@@ -169,15 +156,14 @@ class SessionExport:
         if not self._home and b'"cwd"' in line:
             self._home = home_of(json.loads(line), self._local.project)
 
-    def _relocation(self) -> Relocation | None:
-        """Under its own key a transcript stays as it is, or importing it would be a revision."""
+    def _relocation(self) -> Relocation:
+        """Under its own key other paths stay as they are, or importing them would be a revision."""
         stored, local, base = self._session.key, self._local, self._folder.base
-        if not self._job.to_project or local == stored:
-            return None
         names = (key.subpath for key in self._children if key.subpath.startswith(layout.PLANS))
         plans = [base / layout.place(local, name) for name in names]
         results = base / layout.place(local, layout.TOOL_RESULTS)
-        return Relocation(stored, self._job.to_project, results, {it.name: it for it in plans})
+        kind = OutOfCheckout if local == stored else Relocation
+        return kind(stored, self._job.to_project or Path(), results, {it.name: it for it in plans})
 
     # Other files
 

@@ -18,7 +18,13 @@ from fsstore.archive.attachments import (
     open_attachment,
     versions_of,
 )
-from fsstore.archive.importing.evidence import changed_texts, replaced_by, with_entries
+from fsstore.archive.importing.evidence import (
+    changed_texts,
+    displaced,
+    only_relocated,
+    replaced_by,
+    with_entries,
+)
 from fsstore.archive.importing.origin import Chunk, DivergedError, Feed, Source
 from fsstore.errors import DamagedLogError, InvalidInputError, UnavailableError
 from fsstore.formats.jsonl import Batch, freeze
@@ -259,7 +265,11 @@ class Destination:
             if not log.head.same_life(self.head):
                 raise DeletedError
             self.head = log.head
-            changed = {} if self.mode.revise else await changed_texts(log, batch, plan)
+            olds = await displaced(log, plan)
+            if relocated := only_relocated(batch, olds):
+                batch = with_entries(batch, relocated)
+                continue
+            changed = {} if self.mode.revise else await changed_texts(log, batch, plan, olds)
             if archived := {i: entry for i, entry in changed.items() if i not in revisable}:
                 self.kept += (str(it.get("uuid", "a queued prompt")) for it in archived.values())
                 batch = with_entries(batch, archived)

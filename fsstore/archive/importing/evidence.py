@@ -4,6 +4,7 @@ import json
 from hashlib import sha256
 
 from fsstore.archive.attachments import Attachment, is_superseded
+from fsstore.archive.exporting.relocation import has_left_checkout
 from fsstore.formats.jsonl import Batch, Entry, freeze
 from fsstore.formats.order import Ref
 from fsstore.formats.revisions import changes_content, wording
@@ -21,24 +22,31 @@ def replaced_by(log: Snapshot, plan: Plan) -> dict[Ref, int]:
     }
 
 
-async def changed_texts(log: Snapshot, batch: Batch, plan: Plan) -> dict[int, Entry]:
-    """The archived entries whose text this plan would change, by their places in the batch."""
-    changed = await _changed_turns(log, batch, plan)
-    retyped = {it.text for index in changed for it in said_in(batch.entries[index])}
-    return changed | await _changed_in_queue(log, batch, plan, retyped)
-
-
-async def _changed_turns(log: Snapshot, batch: Batch, plan: Plan) -> dict[int, Entry]:
+async def displaced(log: Snapshot, plan: Plan) -> dict[int, Entry]:
+    """The archived entries that this plan displaces, by the places in the batch of the new ones."""
     if not (replacing := replaced_by(log, plan)):
         return {}
-    changed, numbers = {}, {number for number, _ in replacing}
+    found, numbers = {}, {number for number, _ in replacing}
     async for segment in log.scan(min(numbers), max(numbers)):
         number = segment.header.number
         for line, old in enumerate(segment.entries() if number in numbers else ()):
-            index = replacing.get((number, line))
-            if index is not None and changes_content(old, batch.entries[index]):
-                changed[index] = old
-    return changed
+            if (index := replacing.get((number, line))) is not None:
+                found[index] = old
+    return found
+
+
+def only_relocated(batch: Batch, olds: dict[int, Entry]) -> dict[int, Entry]:
+    """Those of the `displaced` entries in which an export has rewritten paths, and nothing else."""
+    return {i: old for i, old in olds.items() if has_left_checkout(old, batch.entries[i])}
+
+
+async def changed_texts(
+    log: Snapshot, batch: Batch, plan: Plan, olds: dict[int, Entry]
+) -> dict[int, Entry]:
+    """Those whose text would change, and the records of queued prompts whose text would."""
+    changed = {i: old for i, old in olds.items() if changes_content(old, batch.entries[i])}
+    retyped = {it.text for index in changed for it in said_in(batch.entries[index])}
+    return changed | await _changed_in_queue(log, batch, plan, retyped)
 
 
 async def _changed_in_queue(

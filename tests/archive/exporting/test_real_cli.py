@@ -3,10 +3,12 @@
 import json
 import re
 
+import anyio
 import pytest
 
-from examples.scripted_api import Host
+from examples.scripted_api import Host, run_turn
 from fsstore.archive import export_sessions, import_paths, verify
+from tests.checkout.helpers import WITH_TOOLS, told
 from tests.sdk.helpers import CLAUDE, dialogue, tool_call
 
 pytestmark = pytest.mark.needs(CLAUDE)
@@ -88,3 +90,28 @@ async def test_a_session_moves_to_a_long_path_with_an_emoji(api, store, tmp_path
     assert await new.ask("two", continue_conversation=True) == session
     assert api.sent_with("two") == dialogue("one", "two")
     assert len(list(new.config.glob("projects/*"))) == 1
+
+
+async def test_a_session_leaves_its_checkout_for_a_laptop_and_goes_back(api, store, tmp_path):
+    server, memory = host(api, tmp_path), r"(/[^\s\"`]+/@?memory/)"
+    laptop = Host(api, tmp_path / "laptop", server.cwd)
+    async with store.checkout(server.options(**WITH_TOOLS)) as options:
+        session = (await run_turn(tool_call("Bash", command="seq 1 30000"), options)).session_id
+    folder = options.env["CLAUDE_CONFIG_DIR"]
+
+    assert (await export_sessions(store, laptop.config)).notices == []
+    await laptop.ask("here", resume=session, **WITH_TOOLS)
+    assert folder not in json.dumps(api.requests[-1])
+    read = {"file_path": told(api, r"saved to: (\S+\.txt)"), "offset": 29999}
+    assert "30000" in (await use(api, laptop, "Read", read, resume=session))[1]
+    note = anyio.Path(told(api, memory), "note.md")
+    await note.parent.mkdir()
+    await note.write_text("Red")
+
+    assert (await import_paths(store, [laptop.config])).notices == []
+    assert [it for it in (await verify(store)).flaws if it.status != "lagging"] == []
+    async with store.checkout(server.options(resume=session, **WITH_TOOLS)) as options:
+        await run_turn("back", options)
+        (path,) = set(re.findall(memory, json.dumps(api.requests[-1]["system"])))
+        assert path.startswith(folder)
+        assert await anyio.Path(path, "note.md").read_text() == "Red"
