@@ -1,5 +1,6 @@
 """What one batch of a replay hands on to the next. It names entries by their `Order` index."""
 
+from array import array
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -11,22 +12,29 @@ class Trail:
     """An ordered set of entries that is never altered, yet is cheap to extend.
 
     Each part is over twice the size of the next, so there are few, and an entry is seldom copied.
+    An import passes every entry of a log, and dicts would take ten times the memory.
     """
 
-    parts: tuple[dict[int, None], ...] = ()
+    parts: "tuple[array[int], ...]" = ()
+    _bits: bytes = b""
+    """One for each index."""
 
     def __contains__(self, index: int) -> bool:
-        return any(index in part for part in self.parts)
+        return index >> 3 < len(self._bits) and bool(self._bits[index >> 3] & 1 << (index & 7))
 
     def __reversed__(self) -> Iterator[int]:
         for part in reversed(self.parts):
             yield from reversed(part)
 
     def plus(self, entries: Iterable[int]) -> "Trail":
-        parts, last = list(self.parts), dict.fromkeys(entries)
+        if not (last := array("q", (it for it in dict.fromkeys(entries) if it not in self))):
+            return self
+        parts, bits = list(self.parts), bytearray(self._bits.ljust((max(last) >> 3) + 1, b"\0"))
+        for index in last:
+            bits[index >> 3] |= 1 << (index & 7)
         while parts and len(parts[-1]) <= 2 * len(last):
-            last = parts.pop() | last
-        return Trail((*parts, last)) if last else self
+            last = parts.pop() + last
+        return Trail((*parts, last), bytes(bits))
 
 
 @dataclass(frozen=True)

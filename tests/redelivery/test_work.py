@@ -1,10 +1,12 @@
 """A re-import's work grows about as its length does. Work is counted in lines of Python run."""
 
 import sys
+import tracemalloc
 from random import Random
 
 import pytest
 
+from fsstore.redelivery.cursor import Trail
 from tests.redelivery.logs import Log, chunks, message
 
 
@@ -99,3 +101,17 @@ def test_ten_times_the_entries_take_about_ten_times_the_work(shape, send, size, 
 @pytest.mark.parametrize("shape", [one_uuid, shuffled])
 def test_so_do_forty_thousand_against_four_thousand(shape):
     check(shape, Log.reimport, 500, 40_000)
+
+
+def test_a_replay_s_trail_takes_few_bytes_for_each_entry():
+    trail, count = Trail(), 100_000
+    tracemalloc.start()
+    try:
+        for first in range(1, count, 500):
+            trail = trail.plus(range(first, first + 500))
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 24 * count
+    assert list(reversed(trail.plus([7]))) == list(range(count, 0, -1))
+    assert [it in trail for it in (0, 1, count, count + 1, 2 * count)] == [0, 1, 1, 0, 0]
