@@ -112,7 +112,7 @@ def redacted(segments):
     records = [header["redaction"] for header, _ in segments if "redaction" in header]
     for header, entries in segments:
         number, done = str(header["number"]), header.get("masked", 0)
-        own = [(masks, seals[number]) for masks, seals in records if number in seals]
+        own = [(masks, seals[number]) for masks, seals, *_ in records if number in seals]
         assert not done or (done <= len(own) and own[done - 1][1] == header["sha256"])
         for masks, _ in own[done:]:
             entries = masked(entries, masks)

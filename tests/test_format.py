@@ -193,6 +193,12 @@ async def test_a_redaction_can_be_finished_and_keeps_its_text_out(bucket, sample
     assert (await archive.verify(store)).ok
 
 
+async def test_a_stored_fingerprint_knows_its_text_within_a_word_and_cut_short(bucket):
+    store = opened(bucket, "kept_out")
+    await store.append(KEY, turn(1, f"a{make.LONG_SECRET}z {make.LONG_SECRET[:20]}…"))
+    assert (await store.load(KEY))[2:] == turn(1, "a[REDACTED]z [REDACTED]…")
+
+
 @pytest.mark.parametrize("fields", [{"masked": 1}, {"format": 2, "reader_features": ["shards"]}])
 def test_the_reference_reader_refuses_a_forged_redaction_and_an_unknown_feature(fields, tmp_path):
     root = shutil.copytree(make.HERE / "redacted/store", tmp_path / "store")

@@ -13,7 +13,7 @@ from fsstore.errors import DamagedLogError
 from fsstore.formats.advice import command
 from fsstore.formats.names import MAX_PART, Key, escape, parse_session
 from fsstore.formats.pieces import MARGIN_BYTES, PIECE_BYTES, piece_data
-from fsstore.formats.redaction import Redaction, mask_bytes
+from fsstore.formats.redaction import Redaction, is_masked_start, mask_bytes
 from fsstore.formats.segment import Header
 from fsstore.runtime import in_thread
 from fsstore.store import Snapshot
@@ -67,15 +67,21 @@ class Attachment(NamedTuple):
         times = source.get("time", last.time), source.get("turn", 0.0)
         return cls(*facts, pieces, *times, log, bool(source.get("removed")))
 
-    async def masked(self, redactions: Sequence[Redaction]) -> "Attachment":
-        """Without the texts that were taken out. It is read once more, for its digest."""
+    async def masked(
+        self, redactions: Sequence[Redaction], archived: "Attachment | None" = None
+    ) -> "Attachment":
+        """Without the texts that were taken out. It is read once more, for its digest.
+
+        If it has grown from a file that is `archived` and redacted, it has the same bytes masked.
+        """
 
         async def pieces() -> AsyncIterator[bytes]:
-            own, before = self.pieces(), b""
+            own, before, earlier = self.pieces(), b"", archived.pieces() if archived else None
             data = await anext(own, b"")
             while data:
-                after = await anext(own, b"")
-                yield await in_thread(mask_bytes, before, data, after[:MARGIN_BYTES], redactions)
+                after, old = await anext(own, b""), await anext(earlier, b"") if earlier else b""
+                new = await in_thread(mask_bytes, before, data, after[:MARGIN_BYTES], redactions)
+                yield old + new[len(old) :] if is_masked_start(old, data) else new
                 before, data = data[-MARGIN_BYTES:], after
 
         hashed = sha256()

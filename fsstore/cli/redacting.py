@@ -1,10 +1,11 @@
 """`redact`."""
 
 import sys
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option, Typer
+from typer.core import TyperCommand
 
 from fsstore.cli import destroying, output
 from fsstore.cli.options import DryRun, Ids, Json, Project, Since, Until, Yes, selection
@@ -22,7 +23,18 @@ MOST_SHOWN = 10
 """Occurrences in one session. JSON has all."""
 
 
-@command(app, "redact")
+class _Discreet(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """A text that starts with `-`, as a PEM key does, would be printed as an unknown option."""
+        try:
+            return super().parse_args(ctx, args)
+        except Exception as error:
+            if hasattr(error, "possibilities"):  # typer does not export this error's class
+                ctx.fail("An option is unknown. Put -- before a TEXT that starts with -.")
+            raise
+
+
+@command(app, "redact", cls=_Discreet)
 async def redact(
     store: "FsSessionStore",
     text: Annotated[
@@ -63,6 +75,8 @@ async def redact(
         _show(plan, dry_run=True, err=True)
         confirm(f"Redact {plural(count, 'session')}? That cannot be undone.", yes=yes)
         report = None
+    if not (report or dry_run):
+        output.note("If this stops before its report, the text may stay. Run it again then.")
     report = report or await run(dry_run, plan)
     if as_json:
         output.print_json({"ok": report.ok, **output.fields_of(report)})
@@ -86,9 +100,9 @@ async def redact(
 
 def _read_text() -> str:
     if sys.stdin.isatty():
-        return str(typer.prompt("Text to redact", hide_input=True, err=True))
+        return str(typer.prompt("Text to redact", hide_input=True, err=True)).strip()
     try:
-        return sys.stdin.buffer.read().decode("utf-8-sig").strip("\r\n")
+        return sys.stdin.buffer.read().decode("utf-8-sig").strip()
     except UnicodeDecodeError:
         raise InvalidInputError("Standard input is not UTF-8. Save the text as that.") from None
 
@@ -109,6 +123,8 @@ def _show(report: "Redacted", *, dry_run: bool, err: bool = False, places: bool 
         output.say(f"{verb} {len(changed):,} of {searched}: {plural(objects, 'object')}.", err=err)
     if stay := [it for it in report.sessions if it.retained or it.fields]:
         output.say(f"The text stays, or may, in {len(stay):,} of {searched}.", err=err)
+    elif not report.searched:
+        output.say("No session fits the selection, so nothing was searched.", err=err)
     elif not changed:
         output.say(f"Nothing stored of {searched} holds the text.", err=err)
 

@@ -10,6 +10,7 @@ from enum import IntEnum
 from typing import TYPE_CHECKING, Any
 
 import typer
+from typer.core import TyperCommand
 
 from fsstore.cli import output
 from fsstore.cli.options import VARIABLES, default_store, open_store, view_of
@@ -43,7 +44,9 @@ _CODES = {
 }
 
 
-def command(app: typer.Typer, name: str, *, needs_store: bool = True) -> Callable[[Job], Job]:
+def command(
+    app: typer.Typer, name: str, *, needs_store: bool = True, cls: type[TyperCommand] = TyperCommand
+) -> Callable[[Job], Job]:
     """Register a subcommand. The store options stand in for the job's first parameter.
 
     It fails where there is no store, unless it has no need of one.
@@ -75,7 +78,7 @@ def command(app: typer.Typer, name: str, *, needs_store: bool = True) -> Callabl
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {p.name: p.annotation for p in parameters}
         text = inspect.getdoc(job) or ""
-        app.command(name, help=text, short_help=text.partition("\n")[0])(run)
+        app.command(name, cls=cls, help=text, short_help=text.partition("\n")[0])(run)
         return job
 
     return register

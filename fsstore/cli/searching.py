@@ -157,8 +157,7 @@ for registered in app.registered_commands:
 
 
 def _from_stdin() -> str:
-    text = sys.stdin.buffer.read().decode("utf-8-sig", "replace")
-    return text.removesuffix("\n").removesuffix("\r")
+    return sys.stdin.buffer.read().decode("utf-8-sig", "replace").strip()
 
 
 @contextmanager

@@ -2,17 +2,17 @@
 
 The record holds none of the text. For each string that was changed it has a digest and the changes
 to make, so whoever meets that string again, in an old object or a new batch, makes them too.
-One of those strings is the text alone, by which it is known in any later string as well.
+It also has a fingerprint of each text, by which that is known in any later string.
 """
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Any
 
+from fsstore.formats.fingerprints import Fingerprint, find
 from fsstore.formats.jsonl import Batch, Dialect, Entry
 from fsstore.formats.pieces import margins_of, piece_data, piece_entry
 from fsstore.formats.prose import PLACEHOLDER, reword
@@ -23,70 +23,65 @@ Splice = tuple[int, int, str]
 Masks = Mapping[str, Sequence[Splice]]
 """By the digest of a string, its splices in order."""
 
-SHORTEST_KNOWN = 8
-"""A shorter text, such as a PIN, would turn up in later turns by chance."""
-MOST_LENGTHS = 16
-"""Each costs a digest for each word of a batch. A pattern with matches of more has no one text."""
-
-_WORD_START = re.compile(r"(?<![^\W_])\S")
-
 
 @dataclass(frozen=True)
 class Redaction:
-    masks: Masks
-    segments: Mapping[int, str]
+    masks: Masks = field(default_factory=dict)
+    texts: frozenset[Fingerprint] = frozenset()
+    segments: Mapping[int, str] = field(default_factory=dict)
     """Each earlier segment that it changes, with the `sha256` that this has afterwards."""
 
     @classmethod
-    def of(cls, field: Any) -> "Redaction":
-        masks, segments = field
+    def of(cls, stored: Any) -> "Redaction":
+        masks, segments, *texts = stored
         return cls(
             {
                 it: [(int(a), int(b), str(text)) for a, b, text in masks[it]]
                 for it in masks
                 if masks[it]
             },
+            frozenset(
+                Fingerprint(str(a), int(b), int(c) % 256, str(d), bool(e))
+                for a, b, c, d, e in texts
+            ),
             {int(number): str(digest) for number, digest in dict(segments).items()},
         )
 
-    def find(self, text: str) -> Iterator[tuple[int, int]]:
-        """Where a text that it has taken out starts a word of this string."""
-        lengths, done = [it for it in self._lengths if it <= len(text)], 0
-        for start in map(re.Match.start, _WORD_START.finditer(text if lengths else "")):
-            for end in (start + it for it in lengths if done <= start <= len(text) - it):
-                if self.masks.get(digest_of(text[start:end])) == mask_of_whole(end - start):
-                    yield start, (done := end)
+    def as_field(self) -> list[object]:
+        return [self.masks, self.segments, *sorted(self.texts)]
 
-    @property
-    def texts(self) -> Masks:
-        """The masks that stand for a text alone."""
-        return {
-            digest: it
-            for digest, it in self.masks.items()
-            if it == mask_of_whole(it[0][1]) and it[0][1] >= SHORTEST_KNOWN
-        }
-
-    @cached_property
-    def _lengths(self) -> list[int]:
-        lengths = sorted({it[0][1] for it in self.texts.values()}, reverse=True)
-        return lengths if len(lengths) <= MOST_LENGTHS else []
+    def beyond(self, recorded: "Redactions") -> "Redaction | None":
+        """What of it a log with these records lacks, if anything."""
+        known = {digest for it in recorded.values() for digest in it.masks}
+        masks = {digest: it for digest, it in self.masks.items() if digest not in known}
+        texts = self.texts - texts_of(recorded.values())
+        return Redaction(masks, texts) if masks or texts else None
 
 
 Redactions = Mapping[int, Redaction]
 """A life's, by the numbers of their segments, in order."""
 
 
+def texts_of(redactions: Iterable[Redaction]) -> frozenset[Fingerprint]:
+    return frozenset(text for it in redactions for text in it.texts)
+
+
+def utf8(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
+
+
 def digest_of(text: str) -> str:
-    return sha256(text.encode(errors="surrogatepass")).hexdigest()[:32]
+    return sha256(utf8(text)).hexdigest()[:32]
 
 
-def unrecorded(masks: Masks, redactions: Redactions) -> dict[str, Sequence[Splice]]:
-    known = {digest for it in redactions.values() for digest in it.masks}
-    return {digest: it for digest, it in masks.items() if digest not in known}
-
-
-def mask_of_whole(length: int) -> list[Splice]:
-    return [(0, length, PLACEHOLDER)]
+def merged(spans: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+    joined: list[tuple[int, int]] = []
+    for start, end in sorted(spans):
+        if joined and start < joined[-1][1]:
+            joined[-1] = joined[-1][0], max(end, joined[-1][1])
+        else:
+            joined.append((start, end))
+    return joined
 
 
 def spliced(text: str, splices: Iterable[Splice]) -> str:
@@ -119,13 +114,20 @@ def is_redacted_file(digest: str, redactions: Redactions) -> bool:
 
 def mask_bytes(before: bytes, data: bytes, after: bytes, redactions: Iterable[Redaction]) -> bytes:
     """A part of a file, with a `*` for each byte of the texts that were taken out."""
-    text = (before + data + after).decode(errors="surrogateescape")
-    for redaction in redactions:
-        spans = [
-            (a, b, text[a:b].encode(errors="surrogateescape")) for a, b in redaction.find(text)
-        ]
-        text = spliced(text, ((start, end, "*" * len(old)) for start, end, old in spans))
-    return text.encode(errors="surrogateescape")[len(before) : len(before) + len(data)]
+    new = bytearray(whole := before + data + after)
+    for start, end in find(whole, texts_of(redactions)):
+        new[start:end] = b"*" * (end - start)
+    return bytes(new[len(before) : len(before) + len(data)])
+
+
+def is_masked_start(old: bytes, data: bytes) -> bool:
+    """Whether `old` is how the data starts, but for the bytes in which it has `*`."""
+    kept = re.finditer(rb"[^*]+", old)
+    return (
+        b"*" in old
+        and len(old) <= len(data)
+        and all(data.startswith(it[0], it.start()) for it in kept)
+    )
 
 
 def mask_piece(piece: Entry, redactions: Sequence[Redaction]) -> Entry:
@@ -146,21 +148,22 @@ def mask_batch(batch: Batch, redactions: Redactions) -> Batch:
 
     A piece of a file is passed over, since it can change only along with the digest of all of it.
     """
-    lines, entries = list(batch.lines), list(batch.entries)
+    lines, entries, texts = list(batch.lines), list(batch.entries), texts_of(redactions.values())
     for index, entry in enumerate(batch.entries if redactions else ()):
         is_piece = entry.get("type") == "fsstore.file"
-        if not is_piece and (new := _mask_new_entry(entry, redactions)) != entry:
+        if not is_piece and (new := _mask_new_entry(entry, redactions, texts)) != entry:
             lines[index], entries[index] = line_of(new, batch.dialect), new
     return Batch(lines, entries, batch.dialect)
 
 
-def _mask_new_entry(entry: Entry, redactions: Redactions) -> Entry:
+def _mask_new_entry(entry: Entry, redactions: Redactions, texts: Iterable[Fingerprint]) -> Entry:
     def change(text: str) -> str:
         for redaction in redactions.values():
             text = masked(text, redaction.masks)
-        for redaction in redactions.values():
-            text = spliced(text, ((*span, PLACEHOLDER) for span in redaction.find(text)))
-        return text
+        data = utf8(text)
+        for start, end in reversed(merged(find(data, texts))):
+            data = data[:start] + PLACEHOLDER.encode() + data[end:]
+        return data.decode(errors="surrogatepass")
 
     return reword(entry, change)
 

@@ -139,7 +139,7 @@ def encode(header: Header, lines: Iterable[bytes]) -> Segment:
     fields = {name: getattr(header, name) for name in _ALWAYS}
     fields |= {name: value for name in _OPTIONAL if (value := getattr(header, name))}
     if header.redaction:
-        fields["redaction"] = header.redaction.masks, header.redaction.segments
+        fields["redaction"] = header.redaction.as_field()
     fields |= header.features.as_fields() | header.extra
     data, digest = seal("segment", fields, b"".join(lines))
     return Segment(header, digest, data)

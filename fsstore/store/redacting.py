@@ -5,13 +5,14 @@ new objects is a whole log, writers go on undisturbed, and the work can stop any
 """
 
 import asyncio
+from dataclasses import replace
 from typing import get_args
 
 from fsstore.backends.requester import acting_on
 from fsstore.errors import ConfigurationError, contended
 from fsstore.formats.features import REDACTING
 from fsstore.formats.names import SEGMENT, Key, LogKind, LogObject, birth_of, pack_name
-from fsstore.formats.redaction import Masks, Redaction, mask_source, unrecorded
+from fsstore.formats.redaction import Redaction, mask_source, texts_of
 from fsstore.formats.seal import CorruptError, compress
 from fsstore.formats.segment import decode, redact, up_to_date
 from fsstore.log import gc
@@ -28,14 +29,14 @@ from fsstore.timing import TOUCH_INTERVAL
 
 
 async def record(
-    logs: SessionLogs, key: Key, log: Snapshot, masks: Masks, *, only_ahead: bool = False
+    logs: SessionLogs, key: Key, log: Snapshot, redaction: Redaction, *, only_ahead: bool = False
 ) -> LogHead | None:
     """Append the record. With `only_ahead`, `None` instead if it would change a stored segment.
 
     Also `None` if a file's log has grown. We work out the new digests of its versions, and another
     version ends, whose first pieces these masks change. Its digest would no longer fit.
     """
-    changed, done = dict[int, str](), 0
+    masks, changed, done = redaction.masks, dict[int, str](), 0
     for _ in range(logs.context.runtime.limits.passes):
         head = log.head
         async for segment in log.scan(done):
@@ -47,7 +48,7 @@ async def record(
             await _refuse_if_held(logs)
         await logs.context.enable(REDACTING)
         source = mask_source(head.header.source if head.header else None, masks)
-        write = Control(head, source=source, redaction=Redaction(masks, changed))
+        write = Control(head, source=source, redaction=replace(redaction, segments=changed))
         if (result := await append(logs, key, write)).done:
             await logs.summary.flush()
             return result.head
@@ -70,13 +71,14 @@ async def tell_children(logs: SessionLogs) -> None:
     if main is None or await logs.context.now() - main.head.active > 2 * TOUCH_INTERVAL:
         return
 
-    async def tell(key: Key) -> None:
-        for redaction in main.head.redactions.values():
-            log = await reading.read(logs, key)
-            if log and (masks := unrecorded(redaction.texts, log.head.redactions)):
-                await record(logs, key, log, masks, only_ahead=True)
+    texts = Redaction(texts=texts_of(main.head.redactions.values()))
 
-    if any(it.texts for it in main.head.redactions.values()):
+    async def tell(key: Key) -> None:
+        log = await reading.read(logs, key)
+        if log and (news := texts.beyond(log.head.redactions)):
+            await record(logs, key, log, news)
+
+    if texts.texts:
         for kind in get_args(LogKind):
             await each(tell, await reading.list_children(logs, kind), width=8)
 
@@ -87,7 +89,7 @@ async def rewrite(logs: SessionLogs, head: LogHead) -> dict[str, str]:
     numbers = {number for it in head.redactions.values() for number in it.segments}
     refused: dict[str, str] = {}
 
-    async def replace(obj: LogObject) -> None:
+    async def rewrite_one(obj: LogObject) -> None:
         if (blob := await storage.get(obj.name)) is None:
             return
         old = decode(obj, blob.data)
@@ -105,7 +107,7 @@ async def rewrite(logs: SessionLogs, head: LogHead) -> dict[str, str]:
 
     async def attempt(obj: LogObject) -> None:
         try:
-            await replace(obj)
+            await rewrite_one(obj)
         except (ConfigurationError, CorruptError) as error:
             refused[obj.name] = str(error)
 

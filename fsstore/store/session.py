@@ -8,7 +8,7 @@ from fsstore.errors import contended
 from fsstore.formats.directories import projects_visited
 from fsstore.formats.jsonl import Batch
 from fsstore.formats.names import Key, LogKind, birth_of
-from fsstore.formats.redaction import Masks
+from fsstore.formats.redaction import Redaction
 from fsstore.formats.sidecar import Sidecar, is_by_0_1_0
 from fsstore.log.contents import Depth
 from fsstore.log.head import LogHead
@@ -210,15 +210,15 @@ class Session:
 
     # Redaction
 
-    async def redact(self, key: Key, log: Snapshot, masks: Masks) -> dict[str, str]:
-        """Record the masks, if any, and rewrite the log's objects. Returns what storage refused."""
+    async def redact(self, key: Key, log: Snapshot, new: Redaction | None) -> dict[str, str]:
+        """Record what is new, and rewrite the log's objects. Returns what storage refused."""
         async with self.copying():
-            head = await redacting.record(self._logs, key, log, masks) if masks else log.head
+            head = await redacting.record(self._logs, key, log, new) if new else log.head
             return await redacting.rewrite(self._logs, head or log.head)
 
-    async def keep_out(self, key: Key, log: Snapshot, masks: Masks) -> LogHead | None:
-        """Record masks for what is yet to come. `None` if the log holds what they would change."""
-        return await redacting.record(self._logs, key, log, masks, only_ahead=True)
+    async def keep_out(self, key: Key, log: Snapshot, new: Redaction) -> LogHead | None:
+        """Record it for what is yet to come. `None` if the log holds what it would change."""
+        return await redacting.record(self._logs, key, log, new, only_ahead=True)
 
     async def keep_out_of_children(self) -> None:
         with suppress(LifeEndedError, MovedError):

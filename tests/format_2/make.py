@@ -36,6 +36,9 @@ class TwoBuckets(WatchedBucket):
         return await (self.summaries if url == SUMMARIES_URL else super()).open(url, options)
 
 
+LONG_SECRET = "sk-live-4711-0815-2342-1337"
+
+
 def log(key, entries, tenant=None):
     return {"key": key, "tenant": tenant, "entries": entries}
 
@@ -160,7 +163,15 @@ async def half_redacted(bucket):
     return await redacted(bucket, stop)
 
 
-SAMPLES = [root, erasures, checkout, gaps, links, tenants, holds, redacted, half_redacted]
+async def kept_out(bucket):
+    store = bucket.store()
+    await store.append(KEY, turn(0, f"use {LONG_SECRET}"))
+    await store.append(SUB, turn(0))
+    assert (await archive.redact(store, LONG_SECRET)).ok
+    return [log(KEY, turn(0, "use [REDACTED]")), log(SUB, turn(0))]
+
+
+SAMPLES = [root, erasures, checkout, gaps, links, tenants, holds, redacted, half_redacted, kept_out]
 
 
 async def write(sample, folder):

@@ -31,7 +31,7 @@ from fsstore.formats.jsonl import Batch, freeze
 from fsstore.formats.names import Key, LogObject
 from fsstore.formats.order import Edit
 from fsstore.formats.pieces import piece_entry
-from fsstore.formats.redaction import Redactions, is_redacted_file, mask_batch, unrecorded
+from fsstore.formats.redaction import Redactions, is_redacted_file, mask_batch
 from fsstore.formats.segment import Span
 from fsstore.redelivery import ReplayCursor
 from fsstore.store import (
@@ -132,13 +132,12 @@ class Destination:
 
         Returns `False` if this log has that text. Only a person's own `redact` rewrites an archive.
         """
-        known = self.head.redactions
         for redaction in origin.head.redactions.values() if origin else ():
-            masks = unrecorded(redaction.masks, known)
-            if masks and self.head.started and not self.mode.dry_run:
+            new = redaction.beyond(self.head.redactions)
+            if new and self.head.started and not self.mode.dry_run:
                 if (log := await self.session.read(self.key)) is None:
                     raise DeletedError
-                if (head := await self.session.keep_out(self.key, log, masks)) is None:
+                if (head := await self.session.keep_out(self.key, log, new)) is None:
                     return False
                 self.head = head
         return True
@@ -178,8 +177,16 @@ class Destination:
 
     async def _masked(self, file: Attachment) -> Attachment:
         redactions = [it for own in self._redactions for it in own.values()]
-        is_new = file.sha256 != self.source.get("sha256")
-        return await file.masked(redactions) if redactions and is_new else file
+        if not redactions or file.sha256 == self.source.get("sha256"):
+            return file
+        with suppress(DamagedLogError):
+            if (
+                archived := self.found
+                and self.head.redactions
+                and await open_attachment(self.found)
+            ):
+                return await file.masked(redactions, archived)
+        return await file.masked(redactions)
 
     async def _store(self, file: Attachment) -> None:
         known = {

@@ -145,6 +145,11 @@ class Judge:
                 flaws[copy.holder] = "is not what any redaction has recorded", "damaged"
             elif is_behind(header, records):
                 flaws.setdefault(copy.holder, (_UNFINISHED, "incomplete"))
+        for copy in self._copies.get(life.folder, ()):
+            if copy.old and copy.header.birth == chain.birth and is_behind(copy.header, records):
+                flaws.setdefault(
+                    copy.holder, (f"has an old version that {_UNFINISHED}", "incomplete")
+                )
         for name, (reason, status) in flaws.items():
             self.add(name, reason, "none", status)
 

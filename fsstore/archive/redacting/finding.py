@@ -9,19 +9,19 @@ from typing import NamedTuple
 
 from fsstore.archive.attachments import ends_version
 from fsstore.archive.naming import date_of
-from fsstore.archive.redacting.secret import Secret, merged
+from fsstore.archive.redacting.secret import Secret
 from fsstore.archive.searching.pattern import Span
+from fsstore.formats.fingerprints import Fingerprint
 from fsstore.formats.jsonl import Entry, parse
 from fsstore.formats.label import fold_label, title_of
 from fsstore.formats.names import Key
 from fsstore.formats.pieces import piece_data
 from fsstore.formats.prose import PLACEHOLDER, reword
 from fsstore.formats.redaction import (
-    SHORTEST_KNOWN,
     Splice,
     digest_of,
     mask_entry,
-    mask_of_whole,
+    merged,
     spliced,
 )
 from fsstore.redelivery import meta_of
@@ -47,8 +47,8 @@ class Occurrence(NamedTuple):
 @dataclass(slots=True)
 class Found:
     masks: dict[str, list[Splice]] = field(default_factory=dict)
-    texts: dict[str, list[Splice]] = field(default_factory=dict)
-    """A mask for each match alone, which keeps it out of what the session is yet to store."""
+    texts: set[Fingerprint] = field(default_factory=set)
+    """They keep each match out of what the session is yet to store."""
     occurrences: list[Occurrence] = field(default_factory=list)
     fields: set[str] = field(default_factory=set)
     """Those that hold the text, and must stay as they are."""
@@ -61,19 +61,13 @@ class Found:
             label = fold_label(label, [mask_entry(it, self.masks) for it in entries])
         return title_of(label)
 
-    def know(self, secret: Secret, text: str) -> None:
-        for match in secret.matches(text):
-            # One that counts only by what stands round it may mean something else elsewhere.
-            if len(match) >= SHORTEST_KNOWN and match in secret.matches(match):
-                self.texts[digest_of(match)] = mask_of_whole(len(match))
-
     def add(self, secret: Secret, entry: Entry, subpath: str = "") -> None:
         matches: list[tuple[int, str]] = []
 
         def change(text: str) -> str:
             if spans := secret.spans(text):
                 self.masks[digest_of(text)] = [(*span, PLACEHOLDER) for span in spans]
-                self.know(secret, text)
+                self.texts |= secret.fingerprints(text)
                 matches.append((len(spans), _excerpt(text, spans)))
             return text
 
@@ -109,7 +103,7 @@ async def _find_in_file(log: Snapshot, key: Key, secret: Secret) -> Found:
             around = data[max(own[0][0] - 4096, 0) :] + following
             text = around[: own[0][1] - own[0][0] + 8192].decode(errors="replace")
             excerpt = _excerpt(text, matches) if (matches := secret.spans(text)) else PLACEHOLDER
-            found.know(secret, (data + following).decode(errors="surrogateescape"))
+            found.texts |= secret.fingerprints((data + following).decode(errors="replace"))
             found.occurrences.append(Occurrence(key.subpath, "file", None, len(own), excerpt))
         if own := [(0, reach)] * (reach > 0) + own:
             digest, reach = digest_of(_spelling(piece)), own[-1][1] - len(data)

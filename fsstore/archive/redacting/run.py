@@ -1,9 +1,10 @@
 """The rounds of a redaction: look for the text everywhere, take it out, and look again."""
 
 import asyncio
+import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import filterfalse
 
@@ -25,7 +26,7 @@ from fsstore.formats.names import (
     log_of,
     parse_log,
 )
-from fsstore.formats.redaction import Masks, unrecorded
+from fsstore.formats.redaction import Redaction
 from fsstore.store import (
     FsSessionStore,
     LifeEndedError,
@@ -110,8 +111,11 @@ async def redact(
     async def job(repository: Repository) -> Redacted:
         try:
             keys = await select(repository, names, project, since=since, until=until, retained=True)
-        except InvalidInputError as error:  # a second word of the text may have passed for an id
-            raise InvalidInputError(secret.hidden(str(error))) from None
+        except InvalidInputError as error:  # the text, or a word of it, may have passed for an id
+            message = secret.hidden(str(error))
+            for given in (it for it in names if not re.fullmatch(r"[0-9a-f-]{1,36}", it)):
+                message = message.replace(repr(given), "of an id that was given after the text")
+            raise InvalidInputError(message) from None
         run = _Run(repository, secret, Meter(progress, len(keys)))
         found = await run.survey(keys)
         if confirmed:
@@ -266,14 +270,14 @@ class _Run:
     async def _redact_logs(self, session: Session, logs: dict[Key, Snapshot]) -> None:
         """The main log keeps the texts out of all of the session's, so it goes first."""
         found = {key: await find_in(log, key, self._secret) for key, log in logs.items()}
-        texts = {digest: mask for it in found.values() for digest, mask in it.texts.items()}
-        masks: dict[Key, Masks] = {key: it.masks for key, it in found.items()}
+        new = {key: Redaction(it.masks) for key, it in found.items() if it.masks}
         if main := await session.read(session.key):
-            new = unrecorded(texts, main.head.redactions)
             logs = {**logs, session.key: main}
-            masks[session.key] = {**new, **masks.get(session.key, {})}
+            texts = Redaction(texts=frozenset(text for it in found.values() for text in it.texts))
+            if unknown := texts.beyond(main.head.redactions):
+                new[session.key] = replace(new.get(session.key, unknown), texts=unknown.texts)
         for key in sorted(logs):
-            self._note(await session.redact(key, logs[key], masks[key]))
+            self._note(await session.redact(key, logs[key], new.get(key)))
 
     async def _may_return(self, session: Session, main: Snapshot) -> bool:
         """0.1.0 renews a log from its cache, before the create that would meet our record."""

@@ -104,6 +104,17 @@ async def test_an_import_masks_a_text_across_the_pieces_of_a_changed_file(bucket
     assert await versions(store) == [starred(data)]
 
 
+async def test_a_redacted_file_that_grows_is_archived_with_the_same_bytes_masked(bucket, tmp_path):
+    write(config := tmp_path / "config", [message(1)])
+    write(config, data := b"PIN: 2000, and 2000 more *\n", f"{SESSION}/{NAME}")
+    await archive.import_paths(store := bucket.store(), [config])
+    await archive.redact(store, r"(?<=PIN: )\d+", regex=True)
+    for _ in range(2):
+        write(config, data := data + b"a line\n", f"{SESSION}/{NAME}")
+        assert (await archive.import_paths(bucket.store(), [config])).notices == []
+        assert (await versions(store))[-1] == data.replace(b"PIN: 2000", b"PIN: ****")
+
+
 async def test_a_copy_masks_the_earlier_versions_that_it_brings(watch, tmp_path):
     old, new = watch.store(tmp_path / "old"), watch.store(tmp_path / "new")
     async with leased(old, MAIN, wait=0) as holder:

@@ -16,6 +16,7 @@ from fsstore import (
     archive,
 )
 from fsstore.archive.attachments import attachment_key
+from fsstore.archive.integrity.traces import Tracer
 from fsstore.errors import DeniedError
 from fsstore.formats.names import Key
 from fsstore.formats.pieces import PIECE_BYTES, labelled_pieces
@@ -378,13 +379,76 @@ async def test_it_stays_out_of_later_turns_subagents_and_files(bucket, tmp_path)
         ("-----BEGIN\nMIIEvQIBADAN\n-----END", "key: -----BEGIN\r\nMIIEvQIBADAN\r\n-----END"),
         ("sk-MIIEvQIBADAN0123456789", "x" * 180 + " sk-MIIEvQIBADAN01…"),
         ('MIIEvQIBADAN"é', r'{"key": "MIIEvQIBADAN\"\u00e9"}'),
+        ("café MIIEvQIBADAN", "cafe\u0301 MIIEvQIBADAN"),
+        ("to Ann\n\n  MIIEv street", "  7\tto Ann\n  8\t\n  9\t  MIIEv street"),
+        (f"-----BEGIN\n{'MIIEv0' * 10}\n{'b' * 60}\n-----END", f"2:{'MIIEv0' * 10}"),
     ],
-    ids=["other line ends", "cut short", "spelt as JSON"],
+    ids=["other line ends", "cut short", "spelt as JSON", "decomposed", "numbered", "one line"],
 )
 async def test_a_literal_is_found_in_its_other_forms(bucket, secret, stored):
     await (store := bucket.store()).append(KEY, turn(0, stored))
     report = await archive.redact(store, secret)
     assert (report.ok, holds(bucket, "MIIEv"), "MIIEv" in repr(report)) == (True, False, False)
+
+
+KEY_TEXT = "sk-ant-api03-" + "Zq81mXw0" * 4
+
+
+@pytest.mark.parametrize(
+    ("secret", "later", "stored"),
+    [
+        (SECRET, f"密钥是{SECRET}です", f"密钥是{GONE}です"),
+        (SECRET, f"\x1b[31m{SECRET}x %20{SECRET}", f"\x1b[31m{GONE}x %20{GONE}"),
+        (KEY_TEXT, f"{KEY_TEXT[:30]}… or {KEY_TEXT[:-1]}\n...", f"{GONE}… or {GONE}\n..."),
+        (KEY_TEXT, "sk-ant-api03-other is the form...", "sk-ant-api03-other is the form..."),
+        ("hunt3r", "pw: hunt3r. Not hunt3rs", f"pw: {GONE}. Not hunt3rs"),
+        (f"-----BEGIN\n{KEY_TEXT}\n-----END", f"  2\t{KEY_TEXT}\n", f"  2\t{GONE}\n"),
+    ],
+)
+async def test_it_stays_out_of_later_text_wherever_it_stands(bucket, secret, later, stored):
+    await (store := bucket.store()).append(KEY, turn(0, secret))
+    assert (await archive.redact(store, secret)).ok
+    await (store := bucket.store()).append(KEY, turn(1, later))
+    assert await store.load(KEY) == turn(0, GONE) + turn(1, stored)
+
+
+async def test_a_pattern_for_a_whole_word_keeps_out_only_that(bucket):
+    await (store := bucket.store()).append(KEY, batch := turn(0, "Johnston of Johnstone"))
+    assert (await archive.redact(store, r"\bJohnston\b", regex=True)).ok
+    await store.append(KEY, batch + turn(1, "Johnstone, Johnston"))
+    assert await store.load(KEY) == turn(0, f"{GONE} of Johnstone") + turn(1, f"Johnstone, {GONE}")
+
+
+async def test_each_of_many_matches_stays_out(bucket):
+    matches = " ".join(f"key-{'7' * number}-z" for number in range(2, 40))
+    await (store := bucket.store()).append(KEY, turn(0, matches))
+    assert (await archive.redact(store, "key-7+-z", regex=True)).ok
+    await store.append(KEY, turn(1, f"again {matches}"))
+    assert not holds(bucket, "key-7")
+
+
+@pytest.mark.places("moto")
+async def test_verify_fails_while_an_old_version_has_it(versioned, open_store, monkeypatch):
+    async def stop(*_):
+        raise UnavailableError("stopped")
+
+    await leak(store := open_store(versioned))
+    with monkeypatch.context() as patch, suppress(UnavailableError):
+        patch.setattr(Tracer, "remove", stop)
+        await archive.redact(store, SECRET)
+    assert not (await archive.verify(store)).ok
+    assert (await archive.redact(store, SECRET)).ok
+    assert (await archive.verify(store)).ok
+
+
+async def test_no_slip_prints_it_or_passes_for_an_all_clear(bucket):
+    await leak(bucket.store())
+    for words in [f"-----BEGIN {SECRET}"], ["session", SECRET]:
+        ran = fsstore("redact", *words, "--yes", on=bucket)
+        assert (ran.code, SECRET in ran.out + ran.err) == (2, False)
+    assert "nothing was searched" in fsstore("redact", SECRET, "--until=2001-01-01", on=bucket).out
+    assert fsstore("redact", "-", "--yes", on=bucket, stdin=f"{SECRET} \n").code == 0
+    assert not holds(bucket, SECRET)
 
 
 @pytest.mark.places("moto")
