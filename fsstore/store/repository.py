@@ -7,6 +7,7 @@ from functools import partial
 
 from fsstore.backends.requester import refuse_if_stale
 from fsstore.errors import NotRemovedError
+from fsstore.formats.advice import command_for
 from fsstore.formats.names import Key, Project
 from fsstore.formats.sidecar import Sidecar
 from fsstore.formats.tenants import Scope, covers
@@ -23,6 +24,7 @@ from fsstore.store.lease_object import is_checked_out, list_leases, prune_leases
 from fsstore.store.logs import SessionLogs
 from fsstore.store.roots import Roots
 from fsstore.store.session import Session
+from fsstore.timing import DAY, RECOVERY_TIME
 
 SESSIONS_AT_ONCE = 32
 
@@ -143,9 +145,11 @@ class Repository:
         erased = await links.follow(key, partial(self.erase, record=False, follow=True))
         if refused := erased.refused:
             name, reason = next(iter(refused.items()))
+            at_once = "" if key.subpath else f", and {command_for('rm', key)} at once"
             raise NotRemovedError(
                 f"The session is hidden, but storage kept {len(refused)} of its objects, such as "
-                f"{self.locate(name)}: {reason}. A janitor's `fsstore prune` or `rm` removes them."
+                f"{self.locate(name)}: {reason}. A janitor's `fsstore prune` removes them after "
+                f"{RECOVERY_TIME // DAY} days{at_once}."
             )
 
     async def leased(self) -> list[Key]:
