@@ -1,5 +1,6 @@
 """`import`."""
 
+from contextlib import aclosing
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option, Typer
@@ -99,7 +100,8 @@ async def import_(
         }
         if copying:
             options = parse_options(source_option or ())
-            async with FsSessionStore(paths[0], options, summaries_url=source_summaries) as other:
+            other = FsSessionStore(paths[0], options, summaries_url=source_summaries)
+            async with aclosing(other):  # entering it would send the source's queue on disk
                 source = view_of(other, source_tenant, source_no_tenant)
                 moves = narrowed and store.tenant_name not in (None, source.tenant_name)
                 source = store if other.url == store.url and not (options or moves) else source

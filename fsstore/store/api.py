@@ -183,6 +183,7 @@ class FsSessionStore:
         """What any host appends after the cursor, or from the start, a page at a time.
 
         It polls, more slowly while nothing is new, and ends when the key is absent or deleted.
+        While its session is checked out, a key that is absent from the start is waited for.
         """
         checked = self._key(key)
         try:
@@ -191,7 +192,11 @@ class FsSessionStore:
             with span(self, "read", checked):
                 raise
         key, limits = dict(key), self._bridge.engine.runtime.limits
-        return follow(lambda cursor: self.read(key, after=cursor), sleep, after, limits)
+
+        async def is_coming() -> bool:
+            return await self._bridge.read(lambda engine: engine.is_coming(checked))
+
+        return follow(lambda cursor: self.read(key, after=cursor), sleep, after, limits, is_coming)
 
     async def conversation(self, key: SessionKey) -> list[Any] | None:
         """The messages that a resume would go on from: one branch, since the last compaction."""
@@ -261,6 +266,10 @@ class FsSessionStore:
                 await self._bridge.close()
 
     async def __aenter__(self) -> Self:
+        """Start sending what earlier processes have left in this host's queue. It waits for no
+        storage, and so does not raise in an outage. A view sends only its own tenant's."""
+        tenant = self._scope or ""
+        await self._bridge.call(lambda engine: engine.start_sending(tenant, self._new_engine))
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -289,17 +298,19 @@ class FsSessionStore:
         if self._whole:
             return self._whole._bridge
         if (bridge := self._bridges.get(os.getpid())) is None:
-            engine = Engine(
-                self._open_logs,
-                partial(self._open_summaries, self.summaries_url) if self.summaries_url else None,
-                self._wiring.runtime(),
-                Counters(),
-                self._spool(),
-                self._open_summaries,
-            )
-            bridge = self._bridges.setdefault(os.getpid(), Bridge(engine))
+            bridge = self._bridges.setdefault(os.getpid(), Bridge(self._new_engine()))
             weakref.finalize(self, bridge.abandon).atexit = False
         return bridge
+
+    def _new_engine(self) -> Engine:
+        return Engine(
+            self._open_logs,
+            partial(self._open_summaries, self.summaries_url) if self.summaries_url else None,
+            self._wiring.runtime(),
+            Counters(),
+            self._spool(),
+            self._open_summaries,
+        )
 
     def _spool(self) -> Spool | None:
         if self._queue_dir is False or self.url.startswith("memory://"):  # which goes with us

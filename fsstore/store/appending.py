@@ -8,11 +8,12 @@ from itertools import chain
 from typing import get_args
 
 from fsstore.errors import UnavailableError, contended
-from fsstore.formats.names import Key, LogKind
+from fsstore.formats.lease import Fence
+from fsstore.formats.names import Key, LogKind, life_folder
 from fsstore.log import file_pieces, gc, packs
 from fsstore.log.garbage import dead_lives
 from fsstore.log.head import LogHead
-from fsstore.log.listing import Life, by_log, deleted_among, list_lives
+from fsstore.log.listing import Life, by_log, deleted_among, is_deleted, list_lives
 from fsstore.log.placement import without_redacted
 from fsstore.log.reader import read_listed
 from fsstore.log.scan import LifeEndedError
@@ -267,9 +268,19 @@ def _report_fork(logs: SessionLogs, write: Append) -> None:
 
 def _is_for_another_life(write: Write, main: LogHead) -> bool:
     """A session is deleted in mid-turn. The rest of the turn must not begin it again."""
-    if not (isinstance(write, Append) and (fence := write.fence)):
-        return False
+    return isinstance(write, Append) and bool(write.fence and _has_passed(main, write.fence))
+
+
+def _has_passed(main: LogHead, fence: Fence) -> bool:
     return main.birth != fence.birth if fence.birth else main.life > fence.life
+
+
+async def has_ended(logs: SessionLogs, fence: Fence) -> bool:
+    """Whether an append with this fence would be refused. One request, unless there is a marker."""
+    if not await is_deleted(logs.context.logs, life_folder(logs.key.log(), fence.life)):
+        return False
+    logs.invalidate()
+    return _has_passed((await logs.read_main()).head, fence)
 
 
 async def _refuse_or_retry(logs: SessionLogs, write: Write) -> Appended:

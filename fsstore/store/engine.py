@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -10,7 +10,7 @@ from fsstore.backends.base import Backend
 from fsstore.backends.renewing import Renewing
 from fsstore.backends.storage import Counters
 from fsstore.backends.watchdog import Watchdog
-from fsstore.errors import ConfigurationError, UnavailableError
+from fsstore.errors import ConfigurationError, FsStoreError, UnavailableError
 from fsstore.formats.conversation import conversation
 from fsstore.formats.jsonl import Batch, Entry
 from fsstore.formats.names import Key, Project
@@ -21,7 +21,7 @@ from fsstore.runtime import Runtime
 from fsstore.store.backlog import Backlog
 from fsstore.store.catalog import Listed
 from fsstore.store.info import SessionInfo, info_of
-from fsstore.store.lease import Lease
+from fsstore.store.lease import Lease, is_coming
 from fsstore.store.links import follow
 from fsstore.store.mending import PURPOSE
 from fsstore.store.outbox import Outbox, Wanted
@@ -71,6 +71,7 @@ class Engine:
         self.backlog = Backlog(runtime, counters, spool)
         self._outbox = Outbox(self.connect, runtime, self._watchdog, self.backlog)
         self._has_run_jobs = False
+        self._senders: dict[str, asyncio.Task[None]] = {}
 
     @property
     def is_backlog_on_disk(self) -> bool:
@@ -120,6 +121,12 @@ class Engine:
         async with self._after_appends(key, key.is_namesake) as repository:
             repository.roots.expect_load()
             return await follow(key, page)
+
+    async def is_coming(self, key: Key) -> bool:
+        async with self.unless_silent():
+            repository = await self.connect()
+            with repository.session(key.main) as session:
+                return await is_coming(repository.roots, session)
 
     async def info(self, key: Key) -> SessionInfo | None:
         async def describe(key: Key) -> SessionInfo | None:
@@ -184,6 +191,16 @@ class Engine:
                 f"The session is deleted, but this host's queue may hold batches of it: {error}. "
                 "Mend that, and delete it again."
             ) from None
+
+    async def start_sending(self, tenant: str, new_engine: Callable[[], "Engine"]) -> None:
+        """Have what lies in the queue on disk sent in the background, until `close`.
+
+        Another engine does that, as another process might. These credentials may have no right to
+        some of the batches, which in our own backlog would fill it, and fail our `aclose`.
+        """
+        if tenant not in self._senders and self.backlog.on_disk():
+            self._senders[tenant] = task = self.runtime.spawn(new_engine()._send_leftovers(tenant))
+            task.add_done_callback(lambda _: self._senders.pop(tenant))
 
     async def adopt_before_close(self, scope: Scope = None) -> None:
         """Closing may be a store's only call. But an archive job has decided for itself, and a
@@ -251,6 +268,18 @@ class Engine:
             key, lambda other: other.main.is_namesake(key.main)
         ) as repository:
             return await follow(key, load)
+
+    async def _send_leftovers(self, tenant: str) -> None:
+        try:
+            while await self._outbox.adopt(tenant):
+                with suppress(FsStoreError):
+                    await self.flush()
+                while self.counters.queued_batches:  # the outbox goes on trying
+                    await asyncio.sleep(self.runtime.limits.backlog_pause)
+                with suppress(FsStoreError):
+                    await self.flush()  # their summaries
+        finally:
+            await self.close()
 
     async def _open(self, opener: Opener) -> Backend:
         backend = Renewing(await opener(), opener, self.runtime)

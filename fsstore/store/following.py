@@ -12,8 +12,12 @@ async def follow(
     sleep: Callable[[float], Awaitable[None]],
     cursor: str | None,
     limits: Limits,
+    is_coming: Callable[[], Awaitable[bool]] | None = None,
 ) -> AsyncIterator[Page]:
-    """Each page that `read` gives after the last, unless it is empty, until the transcript ends."""
+    """Each page that `read` gives after the last, unless it is empty, until the transcript ends.
+
+    One that is absent from the start is waited for, as long as it `is_coming`.
+    """
     pause = limits.follow_pause
     while True:
         try:
@@ -22,11 +26,16 @@ async def follow(
             if error.ended:
                 return
             raise
-        if page is None:
+        if page is not None:
+            cursor = page.cursor
+            if page.entries:
+                pause = limits.follow_pause
+                yield page
+        elif cursor or not is_coming:
             return
-        cursor = page.cursor
-        if page.entries:
-            pause = limits.follow_pause
-            yield page
+        elif not await is_coming():
+            # We find nothing, the holder stores its turn and leaves, and then we find no holder.
+            is_coming = None
+            continue
         await sleep(pause)
         pause = min(1.5 * pause, limits.follow_idle_pause)

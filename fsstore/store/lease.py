@@ -7,23 +7,24 @@ could not: its batches carry its token, and the log puts them in front of any gr
 import asyncio
 import logging
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import TYPE_CHECKING
 
 from fsstore.backends.clock import DRIFT
 from fsstore.errors import FsStoreError, SessionBusyError, SessionNotFoundError, UnavailableError
-from fsstore.formats.jsonl import Batch, Entry
+from fsstore.formats.jsonl import Batch, Entry, freeze
 from fsstore.formats.lease import Fence, LeaseRecord, next_token
 from fsstore.formats.names import Key, birth_of
 from fsstore.log.contents import Depth
 from fsstore.log.head import LogHead
 from fsstore.log.writer import Loaded
-from fsstore.log.writes import Appended, Outcome
+from fsstore.log.writes import Appended, ImportChunk, Outcome
 from fsstore.runtime import NEVER, Moment, both, together
 from fsstore.store.lease_object import Found, LeaseObject
 from fsstore.store.liveness import is_over
 from fsstore.store.patience import unless_queued
+from fsstore.store.roots import Roots
 from fsstore.store.session import Session
 from fsstore.timing import LEASE_RENEWAL, LEASE_TERM, LEASE_VALIDITY
 
@@ -47,6 +48,8 @@ class Lease:
         self.key = key
         self.is_hurried: Callable[[], bool] = lambda: False
         """Whether the holder is cancelled, and so waits for nothing that is safe on disk."""
+        self.is_watched: Callable[[], bool] = lambda: True
+        """Whether the holder wants to hear of a delete while it appends nothing."""
         self.on_loss: Callable[[FsStoreError], None] = lambda _: None
         """Is called once it is known that the session was taken over or deleted."""
         self._engine, self._runtime = engine, engine.runtime
@@ -57,6 +60,9 @@ class Lease:
         self._lost: FsStoreError | None = None
         self._taken = self._releasing = False
         self._writing = asyncio.Lock()
+        self._repeating = asyncio.Lock()
+        self._next = 0
+        """The main log's first number, since the lease was taken, that is not known to be ours."""
         self._keeper: asyncio.Task[None] | None = None
         self._unacknowledged: dict[Key, Batch] = {}
         self._children = set[Key]()
@@ -78,8 +84,14 @@ class Lease:
         self._engine.leases.add(self)
         limits = self._runtime.limits
         pause, transcript = limits.lease_poll / 8, await self._try_at_once(existing)
+        looked = -math.inf
         while transcript is None:
-            if (left := started + wait - self._runtime.monotonic()) <= 0:
+            left = started + wait - (now := self._runtime.monotonic())
+            if existing and (left <= 0 or now - looked >= LEASE_RENEWAL):
+                looked = now
+                if await is_deleted_under(self._session, (await self._object.read()).record):
+                    raise not_found(self.key)
+            if left <= 0:
                 raise SessionBusyError(
                     f"Session {self.key.session!r} is still checked out elsewhere after {wait:g} "
                     "s. Try again when that turn is over, or give a longer `wait`."
@@ -94,7 +106,7 @@ class Lease:
             self.fence = Fence(self._claim.token, max(head.life, head.passed_over) + 1, "")
         else:
             self.fence = Fence(self._claim.token, head.life, head.birth)
-        self._taken = True
+        self._taken, self._next = True, head.next
         if not self.fence.birth:
             self._listed = head.checked
         await self.confirm()
@@ -121,6 +133,24 @@ class Lease:
         await self.confirm()
         self._unacknowledged.pop(key, None)
 
+    async def repeat(self, take: Callable[[], Sequence[Entry]]) -> None:
+        """For a title, which the SDK's readers look for only near the ends of a transcript.
+
+        We see no other writer, a rename lands, and then our repeat. So that is for exactly the next
+        number, and is never queued. If it fails, the title is stored all the same.
+        """
+        async with self._repeating:
+            entries, head = take(), self._session.remembered()
+            if not (entries and head and head.next == self._next) or self._engine.unstored(
+                self.key
+            ):
+                return
+            write = ImportChunk(head, freeze(entries, self._runtime.limits), head.dated)
+            with suppress(FsStoreError):
+                await self.confirm()
+                async with self._patiently():
+                    self._count(await self._session.append(self.key, write))
+
     async def confirm(self) -> None:
         """Raise unless the lease is still ours. That costs a request only if it is overdue."""
         async with self.unless_queued():
@@ -130,6 +160,7 @@ class Lease:
 
     def observe(self, result: Appended) -> None:
         """Take in how one of our batches has ended, be it long after its call."""
+        self._count(result)
         if result.outcome is Outcome.DELETED:
             self._lose(self._deleted())
         elif result.overtaken:
@@ -247,6 +278,20 @@ class Lease:
                 await self._renew(LEASE_RENEWAL / 2)
             except FsStoreError as error:
                 logger.info("The lease of %s was not renewed: %s", self.key.folder, error)
+            else:
+                await self._look_for_delete()
+
+    async def _look_for_delete(self) -> None:
+        """A long tool call appends nothing, so nothing else would tell. It delays no renewal."""
+        if self._taken and not (self._lost or self._releasing) and self.is_watched():
+            with suppress(FsStoreError, TimeoutError):
+                async with asyncio.timeout(LEASE_RENEWAL):
+                    if await self._session.has_ended(self.fence) and not self._releasing:
+                        self._lose(self._deleted())
+
+    def _count(self, result: Appended) -> None:
+        if result.done and result.head.log == self.key.log() and result.number == self._next:
+            self._next += 1
 
     async def _renew(self, max_age: float) -> None:
         """A lease that has lapsed is renewed too. The swap shows that nobody took it meanwhile."""
@@ -370,6 +415,23 @@ class Lease:
             "What it appends is kept, but a resume goes on from the later holder's turns. Check "
             "the session out again."
         )
+
+
+async def is_deleted_under(session: Session, lease: LeaseRecord | None) -> bool:
+    """Whether the session is absent because it was deleted after this lease was taken. A new one
+    is absent too, until its holder has stored a turn."""
+    if not (lease and (await session.erased_at() or 0) * 1000 > lease.token):
+        return False
+    main = await session.read(session.key)
+    return not (main and main.head.started)
+
+
+async def is_coming(roots: Roots, session: Session) -> bool:
+    """Whether a checkout has the session, and may yet store what is absent of it."""
+    stored = LeaseObject(roots, session.key)
+    record, now = (await stored.read()).record, await stored.now()
+    is_held = record and record.is_in_force(now, now)
+    return bool(is_held) and not await is_deleted_under(session, record)
 
 
 def not_found(key: Key) -> FsStoreError:

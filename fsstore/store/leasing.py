@@ -35,6 +35,10 @@ class Holder:
         stored = key._replace(project=self._lease.key.project)
         await self._call(lambda: self._lease.append(stored, batch))
 
+    async def repeat(self, take: Callable[[], Sequence[Entry]]) -> None:
+        """Store these entries again, unless anyone else has written since the lease was taken."""
+        await self._call(lambda: self._lease.repeat(take))
+
     @property
     def fence(self) -> Fence:
         return self._lease.fence
@@ -47,6 +51,10 @@ class Holder:
     def on_loss(self, call: Callable[[FsStoreError], None]) -> None:
         """It is called on the store's loop, once the session is known to be ours no more."""
         self._lease.on_loss = call
+
+    def watch_if(self, condition: Callable[[], bool]) -> None:
+        """Only while it holds is a delete looked for between appends."""
+        self._lease.is_watched = condition
 
     def hurry_if(self, condition: Callable[[], bool]) -> None:
         """While it holds, wait only briefly for what is safe on disk."""

@@ -7,6 +7,7 @@ from typing import Any
 from fsstore.errors import contended
 from fsstore.formats.directories import projects_visited
 from fsstore.formats.jsonl import Batch
+from fsstore.formats.lease import Fence
 from fsstore.formats.names import Key, LogKind, birth_of
 from fsstore.formats.redaction import Redaction
 from fsstore.formats.sidecar import Sidecar, is_by_0_1_0
@@ -110,6 +111,10 @@ class Session:
         It may have begun a new life since.
         """
         return await deletion.ended_at(self._logs, self.key, self.key.log())
+
+    async def has_ended(self, fence: Fence) -> bool:
+        """Whether the life that was leased has been deleted or ended."""
+        return await appending.has_ended(self._logs, fence)
 
     # Writing
 

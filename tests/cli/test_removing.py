@@ -8,7 +8,7 @@ import pytest
 
 from fsstore import ConfigurationError, UnavailableError
 from fsstore.archive import apply_ttl, delete_session, prune
-from fsstore.errors import DeniedError
+from fsstore.errors import DeniedError, NotRemovedError
 from tests.archive.helpers import MONTH, age, writes
 from tests.cli import fsstore
 from tests.store.helpers import KEY, down, holds, title, turn
@@ -274,3 +274,25 @@ async def test_rm_takes_along_a_subagent_that_was_stored_as_a_session(bucket):
     report = fsstore("rm", "b", "--purge", "--yes", "--json", on=bucket).json
     assert (report["session"], [it["parent"] for it in report["sessions"]]) == ("b", [None, "b"])
     assert (await left(bucket), holds(bucket, "of agent-1")) == (["agent-2", "fork"], False)
+
+
+async def test_a_copy_sends_nothing_of_its_sources_queue(watch, tmp_path, queue_dir):
+    watch.limit(backlog_pause=3600, retry_seconds=0.1)
+    await (writer := watch.store(tmp_path / "source")).append(KEY, turn(0))
+    watch.before = down
+    with pytest.raises(UnavailableError):
+        await writer.append(KEY, turn(1))
+    assert fsstore("import", f"file://{tmp_path}/source", on=tmp_path / "copy").code == 0
+    assert len(list(queue_dir.rglob("*.jsonl"))) == 1
+
+
+async def test_a_refused_removal_names_the_command_that_need_not_wait_for_prune(bucket):
+    await (ann := bucket.store().tenant("ann")).append(KEY, turn(0, "private"))
+    bucket.refusal = "denied"
+    with pytest.raises(NotRemovedError, match="after 7 days, and `fsstore rm") as raised:
+        await ann.delete(KEY)
+    bucket.refusal = None
+    await prune(bucket.store())
+    assert holds(bucket, "private")
+    fsstore(*str(raised.value).split("`")[-2].split()[1:], "--yes", on=bucket)
+    assert not holds(bucket, "private")

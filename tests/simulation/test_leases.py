@@ -7,7 +7,7 @@ import pytest
 from fsstore import SessionBusyError, SessionNotFoundError
 from fsstore.formats.jsonl import freeze
 from fsstore.store.lease import Lease
-from fsstore.timing import HOUR, MINUTE
+from fsstore.timing import HOUR, LEASE_RENEWAL, MINUTE
 from tests.simulation.scripted import MAIN, simulated
 
 
@@ -105,3 +105,39 @@ async def test_the_rest_of_a_turn_does_not_begin_a_deleted_session_again(world):
     await deleter.do(deleter.engine.delete(MAIN))
     await refused(holder, SessionNotFoundError, lease.append(MAIN, said("second", "first")))
     assert await stored(world) == []
+
+
+@simulated()
+async def test_a_holder_that_appends_nothing_learns_of_a_delete_at_its_next_renewal(world):
+    holder, deleter = world.spawn(), world.spawn()
+    for batches in [], [said("first")], []:  # in a first turn, a later one, and a later life's
+        lease, losses = await take(holder), []
+        lease.on_loss = losses.append
+        for batch in batches:
+            await holder.do(lease.append(MAIN, batch))
+        await asyncio.sleep(MINUTE)
+        assert losses == []
+        await deleter.do(deleter.engine.delete(MAIN))
+        await asyncio.sleep(LEASE_RENEWAL + 2)
+        assert list(map(type, losses)) == [SessionNotFoundError]
+        await refused(holder, SessionNotFoundError, lease.release())
+
+
+@simulated()
+async def test_nobody_waits_for_a_session_that_is_deleted_under_its_holder(world):
+    async def delete_later():
+        await asyncio.sleep(5)
+        await deleter.engine.delete(MAIN)
+
+    def resume(wait):
+        return Lease(waiter.engine, MAIN).take(wait, existing=True)
+
+    holder, waiter, deleter = world.spawn(), world.spawn(), world.spawn()
+    lease = await take(holder)
+    await holder.do(lease.append(MAIN, said("first")))
+    deleter.start(delete_later())
+    for wait in 30, 0:
+        await refused(waiter, SessionNotFoundError, resume(wait))
+    await refused(holder, SessionNotFoundError, lease.release())
+    await take(holder)  # the id is used again, and its first turn is worth waiting for
+    await refused(waiter, SessionBusyError, resume(30))

@@ -18,7 +18,7 @@ from fsstore import (
 )
 from fsstore.formats.names import Key
 from fsstore.limits import Limits
-from fsstore.store import operate
+from fsstore.store import leased, operate
 from fsstore.store.following import follow
 from tests.archive.helpers import age
 from tests.archive.integrity.helpers import accept, flip, forged
@@ -471,6 +471,37 @@ async def test_follow_yields_what_others_append_and_ends_with_the_session(bucket
         else:
             await (ending(bucket) if ending else writer.delete(KEY))
     assert seen == [turns(0, 1), turn(2), turn(3)]
+
+
+async def followed(store, key=KEY):
+    async for page in store.follow(key):
+        return page.entries
+    return None
+
+
+@pytest.mark.parametrize("ending", ["a turn", "no turn", "a delete"])
+async def test_follow_waits_for_a_first_turn_while_its_session_is_checked_out(bucket, ending):
+    bucket.limit(follow_pause=0.001, follow_idle_pause=0.001)
+    assert await followed(bucket.store()) is None
+    async with leased(bucket.store(), Key.of(KEY), wait=0) as holder:
+        following = asyncio.create_task(followed(bucket.store()))
+        assert not (await asyncio.wait([following], timeout=0.2))[0]
+        if ending == "a turn":
+            await holder.append(Key.of(KEY), turn(0))
+        elif ending == "a delete":
+            await bucket.store().delete(KEY)
+            await following
+    assert await following == (turn(0) if ending == "a turn" else None)
+
+
+async def test_follow_has_a_first_turn_that_is_stored_between_its_two_looks(bucket):
+    async def store_first(method, name):
+        if name.endswith(".lease"):
+            bucket.before = None
+            await bucket.store().append(KEY, turn(0))
+
+    bucket.before = store_first
+    assert await followed(bucket.store()) == turn(0)
 
 
 async def test_follow_raises_when_history_changes(bucket):

@@ -230,6 +230,46 @@ async def test_a_view_sends_only_its_own_batches_from_disk_and_the_store_sends_a
     assert await bucket.store().tenant("b").load(KEY) == title("b")
 
 
+async def until(condition):
+    async with asyncio.timeout(10):
+        while not condition():
+            await asyncio.sleep(0.01)
+
+
+@pytest.mark.parametrize(("tenant", "left"), [(None, 0), ("a", 1)])
+async def test_entering_sends_the_queue_on_disk_once_storage_is_back(
+    bucket, queue_dir, tenant, left
+):
+    await leave_queued(bucket, "s3://bucket", "a", "b")
+    bucket.limit(backlog_pause=0.01)
+    store, bucket.before = bucket.store("s3://bucket"), down
+    bucket.requests.clear()
+    async with store.tenant(tenant) if tenant else store:
+        await until(lambda: len(bucket.requests) > 20)
+        bucket.before = None
+        await until(lambda: len(list(queue_dir.glob("*/*"))) == left)
+    assert bool(bucket.names("sessions/@tenant-b")) != bool(tenant)
+    assert await bucket.store().tenant("a").load(KEY) == title("a")
+
+
+async def test_what_entering_may_not_send_stays_queued_and_fails_no_close(bucket, queue_dir):
+    def only_a(method, name):
+        if "tenant-b" in name:
+            raise DeniedError("denied")
+
+    await leave_queued(bucket, "s3://bucket", "a", "b")
+    bucket.before = only_a
+    async with bucket.store("s3://bucket") as store:
+        assert await store.tenant("a").load(KEY) == title("a")
+    assert len(list(queue_dir.glob("*/*"))) == 1
+
+
+async def test_entering_with_nothing_queued_makes_no_request(bucket):
+    async with bucket.store("s3://bucket"):
+        await asyncio.sleep(0.05)
+    assert bucket.requests == []
+
+
 async def test_one_tenants_backlog_fails_no_others_close(bucket):
     store = await leave_queued(bucket, "memory://bucket", "a")
     bucket.before = lambda method, name: down(method, name) if "tenant-a" in name else None
