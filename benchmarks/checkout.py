@@ -53,7 +53,8 @@ async def _fill_in_a_checkout(contender, session, logs):
         ):
             for key, batches in logs:
                 for batch in batches:
-                    await options.session_store.append(key, batch)
+                    project = options.env["CLAUDE_CODE_PROJECT_DIR_NAME"]  # as the CLI names it
+                    await options.session_store.append({**key, "project_key": project}, batch)
 
 
 async def _resume(store, key):

@@ -121,7 +121,8 @@ async def test_a_checkout_has_a_span_at_each_end_and_for_each_append(bucket, rec
     session, options = str(uuid.uuid4()), ClaudeAgentOptions(cwd=tmp_path, tools=[])
     options.session_id = session
     async with bucket.store().checkout(options, checkout_dir=tmp_path / "checkouts") as options:
-        await options.session_store.append({**KEY, "session_id": session}, turn(0))
+        as_cli = {"project_key": options.env["CLAUDE_CODE_PROJECT_DIR_NAME"], "session_id": session}
+        await options.session_store.append(as_cli, turn(0))
     names = [span.name.removeprefix("fsstore.") for span in recorder.spans]
     assert names == ["checkout.enter", "append", "checkout.leave"]
     for span in recorder.spans:

@@ -5,6 +5,7 @@ generator is collected. A killed process leaves it running too. The SDK gives no
 """
 
 import asyncio
+import json
 import os
 import signal
 from contextlib import suppress
@@ -30,13 +31,30 @@ async def stop_cli(config: Path, limits: Limits, *, at_once: bool = False) -> No
                     await asyncio.sleep(_POLL_SECONDS)
 
 
+def stop_stray_cli(session: str, checkouts: Path) -> None:
+    """Stop a child of ours that runs this session in a config folder which is no checkout's."""
+    for pid in _children():
+        with suppress(OSError, KeyError, TypeError, ValueError):
+            text = os.fsdecode(Path(f"/proc/{pid}/environ").read_bytes())
+            env = dict(it.partition("=")[::2] for it in text.split("\0"))
+            config = Path(env.get("CLAUDE_CONFIG_DIR") or Path(env["HOME"], ".claude"))
+            record = json.loads((config / "sessions" / f"{pid}.json").read_bytes())
+            if record["sessionId"] == session and config.parent != checkouts:
+                os.kill(pid, signal.SIGTERM)
+
+
 def _candidates(config: Path) -> set[int]:
     """Our children, and whatever has said in the folder that it runs there."""
     names = [path.stem for path in (config / "sessions").glob("*.json")]
+    return _children() | {int(name) for name in names if name.isascii() and name.isdecimal()}
+
+
+def _children() -> set[int]:
+    names = list[str]()
     for thread in Path("/proc/self/task").glob("*"):
         with suppress(OSError):
             names += (thread / "children").read_text().split()
-    return {int(name) for name in names if name.isascii() and name.isdecimal()}
+    return set(map(int, names))
 
 
 def _is_cli(pid: int, config: Path) -> bool:

@@ -2,10 +2,8 @@
 
 import asyncio
 import os
-import sys
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -65,7 +63,7 @@ class View:
     async def append(
         self, key: Mapping[str, object], entries: Sequence[Mapping[str, object]]
     ) -> None:
-        """The key's project is ignored: that is the CLI's folder, and not the store's project."""
+        """The key's project is the CLI's folder, and not the store's project."""
         if os.getpid() != self._pid:
             raise SessionBusyError(
                 "The session was checked out before this process was forked, and stays with the "
@@ -94,8 +92,8 @@ class View:
         ):
             opened = await self._bridge.read(lambda _: self._checkout.enter(wait))
         self._session = self._project.key(opened.session)
-        options = replace(options, stderr=partial(self._hear, options.stderr))
-        self._yielded = Yielded(options, opened._replace(hidden=self._hidden), self)
+        opened = opened._replace(hidden=self._hidden)
+        self._yielded = Yielded(options, opened, self, self._checkout.hear)
         return self._yielded.options
 
     async def close(self) -> None:
@@ -110,11 +108,3 @@ class View:
                     await self._bridge.call(lambda _: self._checkout.catch_up())
                 finally:
                     await self._bridge.call(lambda _: self._checkout.leave())
-
-    def _hear(self, callback: Callable[[str], None] | None, line: str) -> None:
-        """Without a callback the CLI would have shared this process's stderr."""
-        self._checkout.hear(line)
-        if callback:
-            callback(line)
-        elif sys.stderr:
-            sys.stderr.write(f"{line}\n")

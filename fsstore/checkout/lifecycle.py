@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from fsstore.archive.checkouts import ADVICE, Record
-from fsstore.archive.cli_process import stop_cli
-from fsstore.archive.layout import only_grows
-from fsstore.checkout.folder import Folder
+from fsstore.archive.cli_process import stop_cli, stop_stray_cli
+from fsstore.archive.layout import TRANSCRIPT, only_grows
+from fsstore.checkout.folder import PROJECT, Folder
+from fsstore.checkout.mirror import has_message, is_written_elsewhere
 from fsstore.checkout.options import Opened, Request, is_session_id
 from fsstore.checkout.placing import place
 from fsstore.checkout.profile import give_profile
@@ -64,7 +65,9 @@ class Checkout:
         self.is_cancelled: Callable[[], bool] = lambda: False
         """Whether the block is. It then waits for nothing that is safe on disk."""
         self.loss: FsStoreError | None = None
-        """Why the CLI was stopped in the block: its session was taken over or deleted."""
+        """Why the CLI was stopped in the block: its session was taken over or deleted, or it ran
+        outside the folder."""
+        self._stray: FsStoreError | None = None
 
     async def enter(self, wait: float) -> Opened:
         async with self._changing:
@@ -81,6 +84,7 @@ class Checkout:
     async def append(self, key: Key, entries: Sequence[Any]) -> None:
         if not entries:
             return
+        self._refuse_if_stray(key, entries)
         if not (saver := self._savers.get(key.session)):
             early = self._early.setdefault(key.session, [])
             early += [] if early[-1:] == [(key, entries)] else [(key, entries)]  # the SDK's retry
@@ -97,7 +101,7 @@ class Checkout:
             is_aside = not (saver.is_current or key.subpath)
             if is_aside and saver.mirrors[""].lacks_messages_of(entries):
                 await self._go_back_to(saver)
-            await saver.append(key.subpath, entries)
+            await saver.append(key.subpath, entries, by_cli=key.project == PROJECT)
         finally:
             if not (key.subpath or self._has_left or saver.is_save_waiting):
                 self._engine.runtime.spawn(self._after_turn(saver))
@@ -144,8 +148,8 @@ class Checkout:
                 found = await self._fetch(request.project.key(session), wait)
                 if found.transcripts[""][0].get("isSidechain") is not True:
                     return found
-                self._holders.clear()
-                await self._leases.aclose()
+            self._holders.clear()
+            await self._leases.aclose()
         return None
 
     async def _wait_for_first(self, wait: float) -> Stored | None:
@@ -183,11 +187,11 @@ class Checkout:
             raise not_found(key)
         try:
             if self._request.fork:
-                if not (entries := await self._engine.load(key)):
+                if not has_message(entries := await self._engine.load(key) or []):
                     raise not_found(key)
                 return await Stored.of(key, entries, await self._engine.load_children(key))
             holder = await self._take_lease(key, wait, existing=True)
-            if not holder.entries:
+            if not (holder.entries and has_message(holder.entries)):
                 raise not_found(key)
             return await Stored.of(key, holder.entries, await holder.load_children())
         except LifeEndedError:
@@ -195,7 +199,7 @@ class Checkout:
 
     async def _begin(self, session: str | None, wait: float) -> Stored:
         key = self._request.project.key(session or str(uuid.uuid4()))
-        if (await self._take_lease(key, wait, existing=False)).entries:
+        if has_message((await self._take_lease(key, wait, existing=False)).entries or ()):
             raise InvalidInputError(
                 f"Session {key.session!r} exists already. Give its id as `resume` to go on with it."
             )
@@ -209,6 +213,7 @@ class Checkout:
             holder.entries = await self._engine.load(key)
         self._holders[key.session] = holder
         holder.hurry_if(lambda: self.is_cancelled())
+        holder.watch_if(partial(self._is_current, key.session))
         holder.on_loss(partial(self._stop_turns, key.session))
         return holder
 
@@ -255,6 +260,19 @@ class Checkout:
             self._record = record
 
     # Inside
+
+    def _refuse_if_stray(self, key: Key, entries: Sequence[Any]) -> None:
+        """Options that were built anew, with our `session_store`, run the CLI in the host's own
+        config folder. Its first batch is the first that we hear of it."""
+        if key.project == PROJECT:
+            return
+        folder = None if self._has_left or key.subpath else self._folder
+        path = folder and is_session_id(key.session) and folder.place(key.session, TRANSCRIPT)
+        if path and is_written_elsewhere(path, entries):
+            self.loss = self._stray = _strayed(key.session)
+            stop_stray_cli(key.session, self._base)
+        if self._stray:
+            raise self._stray.with_traceback(None)
 
     async def _send(self, holder: Holder, key: Key, entries: Sequence[Any]) -> None:
         try:
@@ -307,17 +325,20 @@ class Checkout:
     async def _after_turn(self, saver: Saver) -> None:
         """Whatever fails here is queued, or is tried again on leaving."""
         try:
-            await self._holders[saver.key.session].confirm()
+            await (holder := self._holders[saver.key.session]).confirm()
             if not self._has_left:
                 self._write_record()
-                await saver.save_files()
+                await together(saver.save_files(), holder.repeat(saver.take_repeats))
         except (FsStoreError, OSError) as error:
             logger.info("The files of %s are not all stored yet: %s", saver.key.folder, error)
 
+    def _is_current(self, session: str) -> bool:
+        """`/clear` leaves one behind."""
+        return session == next(reversed(self._savers), None)
+
     def _stop_turns(self, session: str, error: FsStoreError) -> None:
         """A long-lived client would go on running tools, for turns that no resume will see."""
-        is_current = session == next(reversed(self._savers), None)  # `/clear` leaves one behind
-        if self._folder and is_current and not self._has_left:
+        if self._folder and self._is_current(session) and not self._has_left:
             self.loss, runtime = error, self._engine.runtime
             runtime.spawn(stop_cli(self._folder.path, runtime.limits, at_once=True))
 
@@ -326,7 +347,7 @@ class Checkout:
     async def _leave_folder(self, folder: Folder) -> None:
         """It goes before the lease does, so that the next holder on this host gets its path. But
         while it is the turn's only copy on disk, it stays."""
-        is_removed, failure = False, self._unbegun
+        is_removed, failure = False, self._stray or self._unbegun
         try:
             async with self._leases:
                 try:
@@ -377,6 +398,7 @@ class Checkout:
                 raise
         if saver.dropped:
             raise saver.dropped[0]
+        await self._holders[saver.key.session].repeat(saver.take_repeats)
 
     def _is_last_copy(self) -> bool:
         """Whether the folder has something that is neither in storage nor in the queue on disk."""
@@ -419,6 +441,14 @@ def _not_written(folder: Folder, other: FsStoreError | None) -> FsStoreError:
         f"Make room on that disk. {ADVICE}"
     )
     return type(other)(f"{other} {message}") if other else ConfigurationError(message)
+
+
+def _strayed(session: str) -> InvalidInputError:
+    return InvalidInputError(
+        f"The CLI ran outside the checkout's folder, so its turn is not stored. Session {session!r}"
+        " and the agent's memory are in the host's own config folder: remove them there. Give the "
+        "SDK the options that the checkout yields, or a `dataclasses.replace` of them."
+    )
 
 
 def ended() -> InvalidInputError:

@@ -7,6 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from fsstore.archive.importing.lines import Lines
+from fsstore.checkout.titles import is_naming
 from fsstore.formats.jsonl import Entry, fingerprint
 from fsstore.limits import DEFAULTS
 
@@ -79,6 +80,11 @@ class Mirror:
         return bool(self.newest) and self.newest not in map(_uuid, _backwards(path))
 
 
+def has_message(entries: Iterable[Entry]) -> bool:
+    """The CLI resumes no other transcript, such as one that a rename has begun after a delete."""
+    return any(map(_uuid, entries))
+
+
 def is_torn(path: Path, after: str | None) -> bool:
     """Whether a write has failed halfway, later than the message with this uuid."""
     for lines in _parsed_backwards(path):
@@ -89,8 +95,29 @@ def is_torn(path: Path, after: str | None) -> bool:
     return False
 
 
+def titles_before(path: Path, rest: Sequence[Entry]) -> list[Entry]:
+    """For each kind of title or tag in a file's last entries, the one that comes before them."""
+    left, found = Counter(it["type"] for it in rest if is_naming(it)), []
+    for entry in filter(is_naming, _backwards(path)) if left else ():
+        if left.get(kind := entry["type"]) == 0:
+            found.append(entry)
+            del left[kind]
+        elif kind in left:
+            left[kind] -= 1
+        if not left:
+            break
+    return found
+
+
+def is_written_elsewhere(path: Path, entries: Iterable[Entry]) -> bool:
+    """Whether a batch has a message that this file lacks. The CLI mirrors what it has written."""
+    first = next(filter(None, map(_uuid, entries)), None)
+    return first is not None and first not in map(_uuid, _backwards(path))
+
+
 def _uuid(entry: Entry) -> str | None:
-    return uuid if isinstance(uuid := entry.get("uuid"), str) else None
+    """A message's. The SDK gives one to a title or a tag too."""
+    return uuid if isinstance(uuid := entry.get("uuid"), str) and not is_naming(entry) else None
 
 
 def _mirrored_backwards(path: Path) -> Iterator[Entry]:

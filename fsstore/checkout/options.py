@@ -4,9 +4,10 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakValueDictionary
@@ -87,63 +88,112 @@ def read_request(options: "ClaudeAgentOptions", store: FsSessionStore) -> Reques
 class Yielded:
     """The options that a block is given, and the copies that are made of them.
 
-    All must follow the session. The SDK asks the store before it starts a CLI only if `resume` is
-    set, so a copy that was left behind would begin the session again, even after the block.
+    All must follow the session, and keep the CLI in its folder. The SDK asks the store before it
+    starts a CLI only if `resume` is set. But it always reads the options, so that is where what a
+    caller has replaced is put back, or refused.
     """
 
-    def __init__(self, given: "ClaudeAgentOptions", opened: Opened, view: object) -> None:
-        self._view, self._copies = view, WeakValueDictionary[int, "ClaudeAgentOptions"]()
-        copies = self._copies
+    def __init__(
+        self,
+        given: "ClaudeAgentOptions",
+        opened: Opened,
+        view: object,
+        hear: Callable[[str], None],
+    ) -> None:
+        self._view, self._hear, self._session = view, hear, opened.session
+        self._copies = copies = WeakValueDictionary[int, "ClaudeAgentOptions"]()
+        self._has_ended = False
+        self._denials = denials(opened.config, opened.hidden)
+        self._defaults = {
+            LOGIN_DIR: _login_folder(given.env),
+            TEMPORARY_DIR: str(opened.config / "tmp"),
+        }
+        self._reserved = {
+            CONFIG_DIR: str(opened.config),
+            # Else the CLI moves the session's files whenever it enters or leaves a git worktree.
+            PROJECT_DIR_NAME: PROJECT,
+            NO_TRANSCRIPT: "",
+        }
 
         def new(kind: type["ClaudeAgentOptions"], /, *_: object, **__: object) -> object:
             copy = object.__new__(kind)
             copies[id(copy)] = copy
             return copy
 
+        def read(copy: "ClaudeAgentOptions", name: str) -> object:
+            value = object.__getattribute__(copy, name)
+            if name == "session_store":  # the first that the SDK reads
+                self._check(copy, value)
+            elif (kept := self._kept(name, value)) is not value and kept != value:
+                setattr(copy, name, value := kept)
+            return value
+
         # `dataclasses.replace` and `copy.copy` both make an object of their original's class.
-        kind = type(type(given).__name__, (type(given),), {"__new__": new})
+        methods = {"__new__": new, "__getattribute__": read}
+        kind = type(type(given).__name__, (type(given),), methods)
         values = {it.name: getattr(given, it.name) for it in fields(given) if it.init}
-        self.options: ClaudeAgentOptions = kind(**values | _changes(given, opened, view))
-        self._session = opened.session
+        # Each is put right at once, for whoever reads `vars(options)`.
+        values = {name: self._kept(name, value) for name, value in values.items()}
+        self.options: ClaudeAgentOptions = kind(**values | _changes(opened, view))
 
     def go_on_with(self, session: str) -> None:
         """A second `query` goes on from the first, and neither forks nor rewinds again."""
-        for copy in self._in_use():
+        for copy in list(self._copies.values()):
             if (copy.session_id or copy.resume) in (self._session, session):
                 _resume(copy, session)
         self._session = session
 
     def end(self) -> None:
-        """So that the SDK asks the view, which refuses, before it starts another CLI."""
-        for copy in self._in_use():
+        for copy in list(self._copies.values()):
             _resume(copy, self._session)
+        self._has_ended = True
 
-    def _in_use(self) -> list["ClaudeAgentOptions"]:
-        copies = list(self._copies.values())
-        return [it for it in copies if getattr(it, "session_store", None) is self._view]
+    def _kept(self, name: str, value: Any) -> object:
+        """A field's value, with what the checkout needs of it. The caller's own is not changed."""
+        match name:
+            case "env" if isinstance(value, Mapping):
+                return {**self._defaults, **value, **self._reserved}
+            case "disallowed_tools":
+                rules = list(value or ())
+                return rules + [it for it in self._denials if it not in rules]
+            case "max_buffer_size":
+                return value or BUFFER_BYTES
+            case "stderr" if getattr(value, "func", None) is not _pass_on:
+                return partial(_pass_on, self._hear, value)
+            case "resume" if self._has_ended:  # so that the SDK asks the view, which refuses
+                return self._session
+        return value
+
+    def _check(self, copy: "ClaudeAgentOptions", store: object) -> None:
+        if store is not self._view:
+            raise InvalidInputError(
+                "These options were yielded by a checkout, and their session_store has been "
+                "replaced. Leave it as it is. For a query outside the session, make new options."
+            )
+        if problem := _problem_for_cli(copy):
+            raise InvalidInputError(problem)
 
 
-def _changes(options: "ClaudeAgentOptions", opened: Opened, view: object) -> dict[str, Any]:
+def _changes(opened: Opened, view: object) -> dict[str, Any]:
     is_new = opened.resumed != opened.session
-    env = {
-        LOGIN_DIR: _login_folder(options.env),
-        TEMPORARY_DIR: str(opened.config / "tmp"),
-        **options.env,
-        CONFIG_DIR: str(opened.config),
-        # Else the CLI moves the session's files whenever it enters or leaves a git worktree.
-        PROJECT_DIR_NAME: PROJECT,
-        NO_TRANSCRIPT: "",
-    }
     return {
-        "env": env,
         "session_store": view,
-        "disallowed_tools": [*options.disallowed_tools, *denials(opened.config, opened.hidden)],
         "resume": opened.resumed,
         "session_id": opened.session if is_new else None,
         "fork_session": bool(opened.resumed and is_new),
         "continue_conversation": False,
-        "max_buffer_size": options.max_buffer_size or BUFFER_BYTES,
     }
+
+
+def _pass_on(
+    hear: Callable[[str], None], callback: Callable[[str], None] | None, line: str
+) -> None:
+    """Without a callback the CLI would have shared this process's stderr."""
+    hear(line)
+    if callback:
+        callback(line)
+    elif sys.stderr:
+        sys.stderr.write(f"{line}\n")
 
 
 def _resume(options: "ClaudeAgentOptions", session: str) -> None:
@@ -169,7 +219,9 @@ def _reserved_in_settings(options: "ClaudeAgentOptions") -> Iterator[tuple[str, 
             is_text = str(given).lstrip().startswith("{")
             text = given if is_text else Path(options.cwd or ".", given).read_bytes()
             env = json.loads(text)["env"]
-            yield from ((it, "`settings`" if is_text else given) for it in RESERVED if env.get(it))
+            # Empty, the other two still take the place of the checkout's.
+            found = (it for it in RESERVED if (env.get(it) if it == NO_TRANSCRIPT else it in env))
+            yield from ((it, "`settings`" if is_text else given) for it in found)
 
 
 def _login_folder(env: Mapping[str, str]) -> str:
@@ -202,16 +254,21 @@ def _problem(options: "ClaudeAgentOptions", store: object) -> str | None:
         )
     if not isinstance(options.resume, str | None) or options.resume == "":
         return "resume is a session's id, as a string. Give None to start a new session."
+    if options.session_id is not None and not is_session_id(options.session_id):
+        return "session_id is a UUID, as a string. Leave it out to have one chosen."
+    if options.session_id and resumes and not options.fork_session:
+        return "session_id names a new session. Leave it out to resume one, or set fork_session."
+    return _problem_for_cli(options)
+
+
+def _problem_for_cli(options: "ClaudeAgentOptions") -> str | None:
+    """What is refused on entering, and again whenever the SDK is about to start a CLI."""
     for name, values in ("env", str), ("extra_args", object):
         given = getattr(options, name)
         if not (
             isinstance(given, Mapping) and all(isinstance(it, values) for it in given.values())
         ):
             return f"{name} is a dict of strings. Leave it out to give none."
-    if options.session_id is not None and not is_session_id(options.session_id):
-        return "session_id is a UUID, as a string. Leave it out to have one chosen."
-    if options.session_id and resumes and not options.fork_session:
-        return "session_id names a new session. Leave it out to resume one, or set fork_session."
     if flags := sorted(set(_SESSION_FLAGS.split()).intersection(options.extra_args)):
         return f"A checkout decides which session runs, so take {flags[0]!r} out of extra_args."
     for variable, place in _reserved_in_settings(options):

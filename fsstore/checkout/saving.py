@@ -11,8 +11,9 @@ from fsstore.archive import layout
 from fsstore.archive.attachments import attachment_key
 from fsstore.archive.notice import Notice
 from fsstore.checkout.folder import PROJECT, Folder
-from fsstore.checkout.mirror import Mirror, is_torn
+from fsstore.checkout.mirror import Mirror, is_torn, titles_before
 from fsstore.checkout.stored import Stored
+from fsstore.checkout.titles import Titles, is_naming
 from fsstore.errors import ConfigurationError, FsStoreError, InvalidInputError, QueueFullError
 from fsstore.formats.jsonl import Entry
 from fsstore.formats.names import Key
@@ -40,6 +41,9 @@ class Saver:
         self._digests = {name: file.sha256 for name, file in stored.files.items()}
         self._sizes = {name: file.size for name, file in stored.files.items()}
         self._placed = {subpath: mirror.newest for subpath, mirror in self.mirrors.items()}
+        self._titles = Titles(stored.transcripts.get("", ()))
+        self._is_renamed = False
+        """Through the block's `session_store`, by someone other than the CLI."""
         self._inherited: dict[str, list[Entry]] = {}
         self._dropped: list[tuple[Key, Sequence[Entry], FsStoreError]] = []
         self._saving_files = asyncio.Lock()
@@ -57,11 +61,20 @@ class Saver:
         """A fork has its original's subagents in the folder, and not yet in the store."""
         self._inherited = {subpath: it for subpath, it in transcripts.items() if subpath}
 
-    async def append(self, subpath: str, entries: Sequence[Entry]) -> None:
-        entries = [*self._inherited.get(subpath, ()), *entries]
-        self.mirrors[subpath].add(entries)
-        await self._send(self.key._replace(subpath=subpath), entries)
+    async def append(self, subpath: str, entries: Sequence[Entry], *, by_cli: bool = False) -> None:
+        inherited = self._inherited.get(subpath, ())
+        self.mirrors[subpath].add([*inherited, *entries])
+        if not subpath and by_cli:
+            entries = self._titles.without_repeats(entries)
+        elif not subpath:
+            self._is_renamed |= any(map(is_naming, entries))
+        await self._send(self.key._replace(subpath=subpath), [*inherited, *entries])
         self._inherited.pop(subpath, None)
+
+    def take_repeats(self) -> list[Entry]:
+        """The CLI's title and tag, if it has repeated them since the last call."""
+        repeats, self._titles.repeats = self._titles.repeats, {}
+        return [] if self._is_renamed else list(repeats.values())
 
     async def save_files(self, wanted: Callable[[str], bool] = lambda _: True) -> None:
         """Store the files that have changed, and the removal of those that have gone."""
@@ -96,6 +109,10 @@ class Saver:
         if not (self.mirrors[""].newest or self.mirrors[""].lacks_messages_of(main)):
             return
         self.mirrors[""].add(main)  # so that the files need not wait for it
+        # After a kill, the store's title may be a later one than the CLI had.
+        if any(map(is_naming, main)):
+            self._titles.go_back_to(await in_thread(titles_before, self.transcript, main))
+            main = self._titles.without_repeats(main)
         await together(self._send(self.key, main), self._save_subagents(), self.save_files(wanted))
 
     async def fill_holes(self, stored: Stored) -> None:

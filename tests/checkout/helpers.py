@@ -75,9 +75,12 @@ class Agent:
         self.write(f"{subpath}.jsonl" if subpath else "", lines, "ab")
 
     async def say(self, text, subpath=None):
-        self.note(entry := message(text), subpath=subpath)
+        await self.mirror(message(text), subpath=subpath)
+
+    async def mirror(self, *entries, subpath=None):
+        self.note(*entries, subpath=subpath)
         key = {"project_key": "session", "session_id": self.session, "subpath": subpath}
-        await self.options.session_store.append(key, [entry])
+        await self.options.session_store.append(key, list(entries))
 
 
 def message(text):

@@ -23,6 +23,7 @@ from fsstore import (
     archive,
 )
 from fsstore.archive.layout import project_key
+from fsstore.store import lease
 from fsstore.timing import LEASE_TERM
 from tests.checkout.helpers import WITH_TOOLS, Agent, last_result, said, told
 from tests.sdk.helpers import dialogue, tool_call
@@ -391,3 +392,21 @@ async def test_a_client_whose_session_is_lost_takes_no_more_turns(
             await reply(client, "in which it learns of that")
             await reply(client, tool_call("Bash", command="sleep 2; touch acted"))
     assert not (tmp_path / "work" / "acted").exists()
+
+
+async def test_a_delete_stops_a_tool_that_is_running(bucket, new_host, key, tmp_path, monkeypatch):
+    async def delete_once_it_runs(session):
+        while not (pid.exists() and pid.read_text()):
+            await anyio.sleep(0.05)
+        await bucket.store().delete(key(session))
+
+    monkeypatch.setattr(lease, "LEASE_RENEWAL", 1)
+    pid, acted = tmp_path / "pid", tmp_path / "acted"
+    slow = tool_call("Bash", command=f"echo $$ > {pid}; sleep 30; touch {acted}")
+    async with anyio.create_task_group() as group:
+        with pytest.raises(SessionNotFoundError, match="was deleted"):
+            async with bucket.store().checkout(new_host().options(**WITH_TOOLS)) as options:
+                group.start_soon(delete_once_it_runs, options.session_id)
+                await run_turn(slow, options)
+    command = Path(f"/proc/{pid.read_text().strip()}/cmdline")
+    assert not (acted.exists() or (command.exists() and command.read_bytes()))

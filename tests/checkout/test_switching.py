@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from fsstore import SessionBusyError, UnavailableError, archive
+from fsstore.store import lease
 from tests.checkout.helpers import KEY, SESSION, Agent, begun, message, options_for, resumed, said
 from tests.store.helpers import down
 
@@ -115,3 +116,15 @@ async def test_a_session_after_clear_that_could_not_be_begun_is_kept_on_disk(buc
             "after",
         )
     assert list(checkouts.iterdir()) == []
+
+
+async def test_a_delete_of_the_session_before_clear_does_not_end_the_block(bucket, monkeypatch):
+    monkeypatch.setattr(lease, "LEASE_RENEWAL", 0.05)
+    bucket.limit(lease_poll=0.01)
+    async with begun(bucket.store()) as old:
+        new = await clear(old)
+        await bucket.store().delete(KEY)
+        bucket.requests.clear()
+        while sum(name.endswith(f"{SESSION}.lease") for _, name in list(bucket.requests)) < 3:
+            await asyncio.sleep(0.01)
+        await new.say("after")
