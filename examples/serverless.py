@@ -6,6 +6,7 @@ On Lambda, deploy a container image: the SDK's CLI is 326 MB, and a zip with its
 """
 
 import asyncio
+import logging
 import os
 import tempfile
 from typing import Any
@@ -27,8 +28,10 @@ ERRORS = {
     fsstore.SessionNotFoundError: (404, "There is no such conversation. Start a new one."),
     fsstore.SessionBusyError: (409, "An earlier message is being answered. Send this again."),
     fsstore.UnavailableError: (503, "Storage did not answer. Try again later."),
+    fsstore.FsStoreError: (500, "Storage needs an operator. The service's log says why."),
 }
 NOT_STORED = "Do not send this again. It has run, but is not stored yet and may be forgotten."
+DELETED = "This has run, but the conversation was deleted meanwhile. Start a new one."
 
 
 def handler(event: dict[str, Any], context: object = None) -> dict[str, Any]:
@@ -39,6 +42,8 @@ def handler(event: dict[str, Any], context: object = None) -> dict[str, Any]:
         return {"status": 200, **asyncio.run(take_turn(event["prompt"], event.get("session_id")))}
     except tuple(ERRORS) as error:
         status, text = next(it for kind, it in ERRORS.items() if isinstance(error, kind))
+        if status >= 500:
+            logging.getLogger("chat").error("%s", error)
         return {"status": status, "error": text}
 
 
@@ -57,9 +62,10 @@ async def take_turn(prompt: str, session_id: str | None) -> dict[str, Any]:
             async for message in query(prompt=prompt, options=options):
                 if isinstance(message, ResultMessage):
                     answer = {"session_id": message.session_id, "reply": message.result}
-    except fsstore.FsStoreError:
+    except fsstore.FsStoreError as error:
         if not answer:
             raise
         # Raised on leaving. The turn has run, and a caller who tried again would run it twice.
-        return answer | {"stored": False, "note": NOT_STORED}
+        note = DELETED if isinstance(error, fsstore.SessionNotFoundError) else NOT_STORED
+        return answer | {"stored": False, "note": note}
     return answer | {"stored": True}  # so the instance can be frozen

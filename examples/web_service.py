@@ -16,6 +16,7 @@ OpenTelemetry SDK, each request is a span with the store's calls beneath it.
 """
 
 import json
+import logging
 import os
 import tempfile
 from collections.abc import AsyncIterator, Callable
@@ -57,8 +58,10 @@ ERRORS = {
     fsstore.SessionHeldError: (423, "This conversation cannot be deleted at present."),
     fsstore.HistoryChangedError: (410, "Earlier messages have changed. Load them again."),
     fsstore.UnavailableError: (503, "Storage did not answer. Try again later."),
+    fsstore.FsStoreError: (500, "Storage needs an operator. The service's log says why."),
 }
 NOT_STORED = "Do not send this again. It has run, but is not stored yet and may be forgotten."
+DELETED = "This has run, but the conversation was deleted meanwhile. Start a new one."
 
 
 def store_for(request: Request) -> FsSessionStore:
@@ -90,11 +93,12 @@ async def chat(request: Request) -> Response:
             async for message in query(prompt=asked["prompt"], options=options):
                 if isinstance(message, ResultMessage):
                     answer = {"session_id": message.session_id, "reply": message.result}
-    except fsstore.FsStoreError:
+    except fsstore.FsStoreError as error:
         if not answer:
             raise  # on entering, so no turn has run
         # Raised on leaving. The turn has run, and a caller who tried again would run it twice.
-        answer |= {"stored": False, "note": NOT_STORED}
+        note = DELETED if isinstance(error, fsstore.SessionNotFoundError) else NOT_STORED
+        answer |= {"stored": False, "note": note}
     return JSONResponse({"stored": True, "worker": os.getpid()} | answer)
 
 
@@ -176,7 +180,12 @@ def as_json(page: Page) -> str:
 
 
 def answer_with(status: int, text: str) -> Callable[[Request, Exception], Response]:
-    return lambda request, error: JSONResponse({"error": text}, status)
+    def answer(request: Request, error: Exception) -> Response:
+        if status >= 500:
+            logging.getLogger("chat").error("%s", error)
+        return JSONResponse({"error": text}, status)
+
+    return answer
 
 
 def refuse(request: Request, error: Any) -> Response:
@@ -195,7 +204,7 @@ def with_spans(app: ASGIApp) -> ASGIApp:
 
 @asynccontextmanager
 async def lifespan(app: Starlette) -> AsyncIterator[None]:
-    async with store:
+    async with store:  # which also sends what an outage made the last process leave queued
         yield
 
 

@@ -1,5 +1,6 @@
 """The examples and the README's code, run as a user would, with a scripted API for the model."""
 
+import asyncio
 import json
 import os
 import re
@@ -15,10 +16,11 @@ from claude_agent_sdk import ClaudeAgentOptions, project_key_for_directory
 
 from examples import qoder
 from examples.scripted_api import Host, Said, reply_to
-from fsstore import FsSessionStore
+from fsstore import FsSessionStore, UnavailableError
 from tests.sdk.helpers import dialogue
 from tests.servers import free_port, running
-from tests.store.helpers import turn
+from tests.store.helpers import down, turn
+from tests.store.test_tenants import until
 
 REPOSITORY = Path(__file__).parent.parent
 
@@ -165,29 +167,67 @@ async def test_the_service_answers_what_it_cannot_do_with_a_status(machine, tmp_
             assert client.get("/sessions/edited/messages", params=after).status_code == 410
 
 
-@pytest.mark.parametrize("example", ["function", "service"])
-def test_a_turn_that_ran_is_answered_though_it_is_not_stored(api, machine, tmp_path, example):
+async def test_a_worker_sends_what_the_last_one_left_queued(machine, watch, tmp_path, queue_dir):
+    watch.limit(backlog_pause=3600, retry_seconds=0.1)
+    watch.before, key = down, {"project_key": "project", "session_id": "session"}
+    with pytest.raises(UnavailableError):
+        await watch.store(tmp_path / "store").tenant("acme").append(key, turn(0))
+    with worker(machine("restarted")):
+        await until(lambda: not list(queue_dir.glob("*/*")))
+    async with FsSessionStore(tmp_path / "store") as store:
+        assert await store.tenant("acme").load(key) == turn(0)
+
+
+@pytest.fixture(params=["function", "service"])
+def call(request, machine, tmp_path):
+    """`call(prompt=...)` is an example's answer, with its status."""
+
     def call(**event):
-        if example == "service":
+        if client:
             response = client.post("/chat", json=event)
             return response.json() | {"status": response.status_code}
         code = f"import json, examples.serverless as it; print(json.dumps(it.handler({event!r})))"
         return json.loads(run([sys.executable, "-c", code], env, tmp_path))
 
+    env = machine("host")
+    with worker(env) if request.param == "service" else nullcontext() as client:
+        yield call
+
+
+def test_a_turn_that_ran_is_answered_though_it_is_not_stored(api, call, tmp_path):
     def break_storage(request):
         if not (tmp_path / "aside").exists():
             (tmp_path / "store/sessions").rename(tmp_path / "aside")
             (tmp_path / "store/sessions").touch()
 
-    env = machine("host")
-    with worker(env) if example == "service" else nullcontext() as client:
-        assert call()["status"] == call(prompt="one", session_id="")["status"] == 400
-        first = call(prompt="one")
-        assert (first["stored"], "note" in first) == (True, False)
-        api.before_reply = break_storage
-        second = call(prompt="pay", session_id=first["session_id"])
+    assert call()["status"] == call(prompt="one", session_id="")["status"] == 400
+    first = call(prompt="one")
+    assert (first["stored"], "note" in first) == (True, False)
+    api.before_reply = break_storage
+    second = call(prompt="pay", session_id=first["session_id"])
     assert (second["status"], second["reply"], second["stored"]) == (200, reply_to("pay"), False)
     assert "Do not send this again" in second["note"]
+
+
+def test_a_turn_whose_chat_is_deleted_is_answered_as_that(api, call, tmp_path):
+    async def delete():
+        async with FsSessionStore(tmp_path / "store") as store:
+            for view in store, store.tenant("acme"):  # the function's, and the service's
+                await view.delete(key)
+
+    session = call(prompt="one")["session_id"]
+    key = {"project_key": project_key_for_directory(tmp_path), "session_id": session}
+    api.before_reply = lambda request: asyncio.run(delete())
+    answer = call(prompt="two", session_id=session)
+    assert (answer["stored"], "was deleted" in answer["note"]) == (False, True)
+
+
+def test_a_fault_of_the_set_up_is_answered_without_its_details(call, tmp_path, checkouts):
+    checkouts.mkdir(parents=True)
+    checkouts.chmod(0o777)
+    answer = call(prompt="one")
+    assert (answer["status"], "operator" in answer["error"]) == (500, True)
+    assert str(checkouts) not in answer["error"]
 
 
 async def test_qoder_finds_its_sessions_through_the_examples_options(tmp_path):
