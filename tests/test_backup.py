@@ -34,7 +34,7 @@ class Site:
     """A store with one archived session, and one that an agent is writing."""
 
     def __init__(self, watch, folder, *, apart):
-        names = "STORE", "SUMMARIES", "BACKUP", "BACKUP_SUMMARIES", "NEW"
+        names = "STORE", "SUMMARIES", "BACKUP", "BACKUP_SUMMARIES", "NEW", "HEADS"
         self.paths = {name: folder / f"the {name.lower()}" for name in names}
         self.store = watch.store(
             self.paths["STORE"], summaries_url=self.paths["SUMMARIES"] if apart else None
@@ -93,6 +93,7 @@ async def test_a_store_is_backed_up_by_import_and_restored(site):
     await site.run(BY_IMPORT.splitlines()[0])
     await site.run(WHOLE)
     await site.check("NEW", before)
+    await site.run('fsstore verify --store "$NEW" --against "$HEADS"')
 
 
 @pytest.mark.parametrize(

@@ -23,12 +23,15 @@ class Erased(NamedTuple):
     """It has a marker that stays until there is a record."""
 
 
-async def hide(logs: SessionLogs, key: Key, *, follow: bool = False) -> tuple[bool, bool]:
+async def hide(
+    logs: SessionLogs, key: Key, *, follow: bool = False, even_if_held: bool = False
+) -> tuple[bool, bool]:
     """Make a key absent. Returns whether that ended a life, and whether there is any trace."""
     log = await logs.read_main()  # expired or not: its bytes must go too
     if follow:
         logs.refuse_if_moved(log.head)
-    await logs.refuse_if_held(log.head)
+    if not even_if_held:
+        await logs.refuse_if_held(log.head)
     if key.subpath:
         if not log.head.birth:
             return False, False

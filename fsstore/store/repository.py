@@ -141,6 +141,16 @@ class Repository:
         refuse_if_stale(self.runtime, started)
         return deletion.Erased(refused, recorded, marked=traced and not by_rule)
 
+    async def hide(self, key: Key, *, even_if_held: bool) -> None:
+        """Delete a key as the writer's role does: all that it held stays in storage."""
+        logs = self._logs_of(key)
+        await deletion.hide(logs, key, even_if_held=even_if_held)
+        if (await self.settings(max_age=0)).holds_on(key):
+            await preserving.preserve(logs)  # or a rule would take the marker, and not the copy
+        if not key.subpath:
+            await self.catalog.unlist(Project.of(key), [key.session])
+        self._cache.keep(logs)
+
     async def delete(self, key: Key) -> None:
         erased = await links.follow(key, partial(self.erase, record=False, follow=True))
         if refused := erased.refused:

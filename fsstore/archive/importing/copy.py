@@ -1,6 +1,6 @@
 """Sessions in another fsstore."""
 
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -23,14 +23,15 @@ from fsstore.archive.importing.origin import (
 from fsstore.archive.importing.provenance import Provenance, has_more
 from fsstore.archive.importing.report import ImportReport
 from fsstore.archive.layout import Notify, name_of, project_key
-from fsstore.archive.manifest import find_shortfall
+from fsstore.archive.manifest import Shortfall, find_shortfall, listed_logs
 from fsstore.archive.notice import Notice
 from fsstore.formats.erasure import erasure_name, erasure_names
 from fsstore.formats.jsonl import Batch, Dialect, Entry, parse
 from fsstore.formats.names import Key, parse_log
 from fsstore.formats.order import Edit, Ref
 from fsstore.limits import Limits
-from fsstore.store import Child, Repository, SessionListing, Snapshot
+from fsstore.store import Child, Remains, Repository, SessionListing, SessionView, Snapshot
+from fsstore.timing import SETTINGS_VALIDITY
 
 
 class Erasure(NamedTuple):
@@ -51,6 +52,10 @@ class CopiedSession:
     """The copy's."""
     size: int = 1  # progress counts sessions, since their bytes are not known in advance
     has_parts: bool = False
+    hidden: SessionView | None = None
+    """As of the stamp: the session, if it is deleted or expired, and a hold keeps it."""
+    remains: Sequence[Remains] = ()
+    """As of the stamp: what deletes have hidden of it, and left in storage."""
     _directory: str | None = None
     _listing: SessionListing | None = None
     _birth: str | None = None
@@ -73,15 +78,40 @@ class CopiedSession:
     async def stamp(self, exclusions: Exclusions, report: ImportReport) -> str:
         with self.repository.session(self.original) as session:
             self._listing = listing = await session.listing()
-        self._marked = {life.log for life in listing.lives if life.marker}
+            self._marked = {life.log for life in listing.lives if life.marker}
+            view = await session.view() if self._marked and await self.holds() else None
+            if view and view.state != "live":
+                self.hidden, listing = view, await view.listing()
+            if any(life.content and life.log in self._marked for life in self._listing.lives):
+                main, now = await session.read_main(), await self.repository.now()
+                self.remains = (await session.leftovers(main, now)).remains
         for life in listing.lives:
             if (parsed := parse_log(life.log)) and (key := parsed[0]).subpath:
                 self.has_parts = True
                 if exclusions.cover(key, name_of(key)):
                     report.pass_over(self.repository.locate(life.log), EXCLUDED)
                     self._excluded.add(key)
-        provenance = await self.provenance()
-        return digest([*listing.fingerprint, *sorted(self._excluded), provenance.fields])
+        excluded = sorted(self._excluded)
+        if self.hidden:  # its objects move to the hold's copy, and that is no change
+            head = self.hidden.main.head
+            return digest(
+                [
+                    head.birth,
+                    head.next,
+                    *sorted(listed_logs(listing, head.birth).items()),
+                    *excluded,
+                ]
+            )
+        waiting = sorted(it.subpath for it in self.remains if it.kept_until)
+        return digest([*listing.fingerprint, *excluded, (await self.provenance()).fields, *waiting])
+
+    async def holds(self, max_age: float = SETTINGS_VALIDITY) -> list[str]:
+        return (await self.repository.settings(max_age)).holds_on(self.original)
+
+    def kept_until(self, key: Key) -> float | None:
+        """Until when its store's `prune` keeps this log, which a delete has only hidden."""
+        own = (it.kept_until for it in self.remains if it.subpath == key.subpath)
+        return max(filter(None, own), default=None)
 
     async def provenance(self) -> Provenance:
         return await Provenance.of(self.repository, self.original.tenant)
@@ -97,14 +127,16 @@ class CopiedSession:
         return provenance.fields | ({"mixed": True} if mixed else {})
 
     async def dates(self) -> Dates:
+        is_held = await self.holds()
         with self.repository.session(self.original) as session:
             log = await session.read_main()
+            if is_held and not log.head.started and (view := await session.view()):
+                log = view.main
         first = await began(log)
         # It may have come to its store long after it was said. But a life that follows an erasure
         # there was let in on purpose, whatever it holds.
         if first and not await self.erasure(self.key):
             first = min(first, await _first_said(log) or first)
-        is_held = (await self.repository.settings()).holds_on(self.original)
         active = await self.repository.now() if is_held else log.head.active
         return Dates(first, log.head.dated, active, active)
 
@@ -138,11 +170,15 @@ class CopiedSession:
 
     async def open(self, notify: Notify, limits: Limits) -> Opened | None:
         with self.repository.session(self.original) as session:
-            view = await session.view()
-            if view is None or view.state != "live":
+            view = self.hidden or await session.view()
+            if view is None or not (self.hidden or view.state == "live"):
                 return None
             self._directory = view.sidecar.label.get("cwd") if view.sidecar else None
-            lacking = await find_shortfall(session, view.main, self._listing)
+            lacking = (
+                Shortfall()
+                if self.hidden
+                else await find_shortfall(session, view.main, self._listing)
+            )
             for loss in *losses_in(view.main), *await losses_beside(session, view):
                 notify(Notice("incomplete", self.name, loss))
         children = await view.children(self._listing)

@@ -19,9 +19,9 @@ from fsstore.formats.erasure import (
     erasures_prefix,
     tenant_erasure_name,
 )
-from fsstore.formats.names import Key
+from fsstore.formats.names import Key, parse_log
 from fsstore.runtime import each
-from fsstore.store import LifeEndedError, Repository, Session, SessionView, Snapshot
+from fsstore.store import LifeEndedError, Repository, Session, SessionListing, SessionView, Snapshot
 
 
 @dataclass
@@ -68,6 +68,7 @@ class Carrier:
     async def follow(self, session: Session, copied: CopiedSession, period: Period) -> set[Key]:
         """Erase what the origin has erased of a session, and return the keys of that.
 
+        What the origin has only hidden, and still keeps, is only hidden here.
         Raises `InvalidInputError` for what must be left to a person.
         """
         erasure = await copied.erasure(session.key)
@@ -80,17 +81,18 @@ class Carrier:
             if not (dates.began and dates.dated in period):  # else it would join what was erased
                 return set()
         if view.state in ("deleted", "retained"):
-            # Storage may have refused an earlier run.
-            if erasure and not erasure.birth and await self._is_copy(session, view, erasure):
-                await self._remove(session.key, _cause(session.key, erasure))
-            return set()
-        if erasure and await self._erase(session, view, session.key, view.main, erasure):
+            is_ended = erasure and await self._finish(session, view, copied, erasure)
+            return {session.key} if is_ended else set()
+        if erasure and await self._erase(session, view, copied, session.key, view.main, erasure):
             return {session.key}
-        erased = set()
-        for key, child in (await view.children()).items():
+        erased, listing = set(), await view.listing()
+        for key, child in (await view.children(listing)).items():
             erasure = await copied.erasure(key) if key.kind == "sub" else None
-            if erasure and await self._erase(session, view, key, await child.read(), erasure):
+            if erasure and await self._erase(
+                session, view, copied, key, await child.read(), erasure
+            ):
                 erased.add(key)
+        await self._remove_hidden(session, view, copied, listing)
         return erased
 
     async def carry_records(self) -> None:
@@ -167,7 +169,13 @@ class Carrier:
         return key if self.origin.scope is None else key._replace(tenant=self.origin.scope)
 
     async def _erase(
-        self, session: Session, view: SessionView, key: Key, log: Snapshot, erasure: Erasure
+        self,
+        session: Session,
+        view: SessionView,
+        copied: CopiedSession,
+        key: Key,
+        log: Snapshot,
+        erasure: Erasure,
     ) -> bool:
         """Returns whether this log held what was erased, and not a later life of it."""
         header = log.head.header
@@ -179,7 +187,6 @@ class Carrier:
             return False
         if not await self._may_be_copy(session, view, erasure):
             return False
-        info = await describe(session, view)
         cause = _cause(key, erasure)
         is_copy = copy_of and await self._is_copy(session, view, erasure)
         if not is_copy or log.head.active > erasure.time:
@@ -188,13 +195,69 @@ class Carrier:
                 f"{cause}. It is still in this store, where it {why}. Remove it with "
                 f"{command_for('rm', key)}, or give --keep-erased."
             )
-        await self._remove(key, cause)
+        told = f"{await _named(session, view)}. {cause}"
+        if not (kept := await _why_kept(copied, key)):
+            await self._remove(key, cause)
+            self._count(key, told)
+            return True
+        try:
+            if not self.dry_run:
+                await self.repository.hide(key, even_if_held=bool(await copied.holds()))
+        except (ConfigurationError, SessionHeldError) as error:
+            raise InvalidInputError(f"{cause}, and cannot be hidden here. {error}") from None
         done = "would be" if self.dry_run else "is now"
-        named = f'"{info.title}", last active on {info.active.date()}'
-        url = self.repository.locate(key.folder)
-        self.report.notify(Notice("erased", url, f"{named}. {cause}, and {done} erased here too."))
-        self.report.erased += 1
+        message = f"{told}, but {kept}. It {done} hidden here too, and is not erased before then."
+        self.report.notify(Notice("hidden", self.repository.locate(key.folder), message))
         return True
+
+    async def _finish(
+        self, session: Session, view: SessionView, copied: CopiedSession, erasure: Erasure
+    ) -> bool:
+        """Erase what an earlier run has only hidden, or storage has kept from that run.
+
+        Returns whether it makes way for a later life at the origin.
+        """
+        record, cause = await session.import_record(view.main) or {}, _cause(session.key, erasure)
+        is_later = erasure.birth and record.get("origin") == erasure.birth
+        if is_later or not await self._is_copy(session, view, erasure):
+            return False
+        # With a later life to copy, a lock or a hold on this one must not stop the import.
+        if erasure.birth:
+            await self._remove_hidden(session, view, copied, await view.listing())
+        elif not await _why_kept(copied, session.key):
+            named = await _named(session, view) if view.state == "deleted" else ""
+            await self._remove(session.key, cause)
+            if named:
+                self._count(session.key, f"{named}. {cause}")
+        return bool(erasure.birth)
+
+    async def _remove_hidden(
+        self, session: Session, view: SessionView, copied: CopiedSession, listing: SessionListing
+    ) -> None:
+        """Erase the lives and subagents that a run has hidden, of a session that goes on."""
+        for life in listing.lives:
+            parsed = parse_log(life.log) if life.marker and life.content else None
+            birth = view.main.head.birth if view.state == "live" else ""
+            if not parsed or parsed[1] not in ("", birth):
+                continue
+            key, erasure = parsed[0], await copied.erasure(parsed[0])
+            if not (erasure and erasure.is_named and await self._is_copy(session, view, erasure)):
+                continue
+            if await _why_kept(copied, key):
+                continue
+            cause = _cause(key, erasure, "An earlier session of this id")
+            is_held = await session.holds(view.main.head)
+            if is_held or (not self.dry_run and await session.remove_ended([life.folder])):
+                keeper = "a hold" if is_held else "storage"
+                message = f"{cause}, and {keeper} keeps it here. Run `fsstore prune` after that."
+                self.report.notify(Notice("failed", self.repository.locate(key.folder), message))
+            else:
+                self._count(key, cause)
+
+    def _count(self, key: Key, cause: str) -> None:
+        message = f"{cause}, and {'would be' if self.dry_run else 'is now'} erased here too."
+        self.report.notify(Notice("erased", self.repository.locate(key.folder), message))
+        self.report.erased += 1
 
     async def _remove(self, key: Key, cause: str) -> None:
         try:
@@ -208,6 +271,20 @@ class Carrier:
             )
 
 
-def _cause(key: Key, erasure: Erasure) -> str:
-    what = f"Its subagent {key.subpath}" if key.subpath else "It"
+async def _why_kept(copied: CopiedSession, key: Key) -> str:
+    """Why the origin still has the bytes of a log that it has hidden. Empty if it need not."""
+    # We read the origin's holds, one is placed, and hours later we come to its session.
+    if await copied.holds(max_age=0):
+        return "is held there until a release"
+    until = copied.kept_until(key)
+    return f"is kept there until {day(until)}" if until else ""
+
+
+async def _named(session: Session, view: SessionView) -> str:
+    info = await describe(session, view)
+    return f'"{info.title}", last active on {info.active.date()}'
+
+
+def _cause(key: Key, erasure: Erasure, session: str = "It") -> str:
+    what = f"Its subagent {key.subpath}" if key.subpath else session
     return f"{what} was erased at the source on {day(erasure.time)}"

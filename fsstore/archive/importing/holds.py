@@ -9,6 +9,7 @@ from fsstore.archive.notice import Notice
 from fsstore.errors import ConfigurationError
 from fsstore.formats.holds import tenant_digest
 from fsstore.formats.names import Key
+from fsstore.formats.tenants import of_tenant
 from fsstore.store import Repository
 
 
@@ -32,7 +33,10 @@ async def carry_holds(
         try:
             same = await with_reason(repository, ours.holds, reason)
             if due := [key for key in own.values() if same not in ours.holds_on(key)]:
-                await place(repository, due, sorted(filter(None, whole)), reason, by)
+                held = await place(repository, due, sorted(filter(None, whole)), reason, by)
+                for it in held.incomplete:
+                    name = it.session + of_tenant(it.tenant)
+                    report.notify(Notice("damaged", name, f"It is held here, but {it.reason}."))
         except ConfigurationError as error:
             message = f"{len(own):,} sessions are under the hold {hold} there, and not here."
             report.notify(Notice("failed", origin.url, f"{message} {error}"))

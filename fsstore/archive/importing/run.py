@@ -11,6 +11,7 @@ from fsstore.archive.find import Period, ProjectName, When, check_ids, select
 from fsstore.archive.importing.choice import EXCLUDED, Directories, Exclusions, choose
 from fsstore.archive.importing.clock import HostClock
 from fsstore.archive.importing.copy import CopiedSession
+from fsstore.archive.importing.copying import SessionCopy
 from fsstore.archive.importing.destination import Mode
 from fsstore.archive.importing.discovery import Finder, default_folder
 from fsstore.archive.importing.duplicates import Duplicates
@@ -113,6 +114,7 @@ async def import_store(
     async def run(repository: Repository, origin: Repository) -> ImportReport:
         report = ImportReport()
         repository, origin = await _pair(repository, origin)
+        await origin.settings(max_age=0)  # its holds
         keys = [] if source == store else await select(origin)
         parted = []
         if source == store or not (keys or origin.scope):
@@ -134,7 +136,7 @@ async def import_store(
         carrier = None if keep_erased else Carrier(repository, origin, records, report, dry_run)
         if carrier:
             keys += await carrier.gone(set(keys))
-        await _compare_ttls(repository, origin, report)
+        await _compare_ttls(repository, origin, report, follows=not keep_erased)
         scope = repository.scope
         copied = (  # each is freed when done
             CopiedSession(origin, key, records, key.tenant if scope is None else scope)
@@ -207,9 +209,12 @@ class _Job:
         async def visit(session: Session) -> None:
             results = set()
             for incoming in by_key.pop(session.key):  # copies of one session go in turn
-                job = SessionImport(runs[session.key.tenant], session, incoming, period)
-                if carrier and isinstance(incoming, CopiedSession):
-                    job.follow_erasures = partial(carrier.follow, session, incoming, period)
+                run = runs[session.key.tenant]
+                job = (
+                    SessionCopy(run, session, incoming, period, carrier=carrier)
+                    if isinstance(incoming, CopiedSession)
+                    else SessionImport(run, session, incoming, period)
+                )
                 try:
                     results.add(await job.carry_out())
                 except MovedError as moved:
@@ -275,11 +280,19 @@ async def _host_clock(repository: Repository) -> HostClock:
     return HostClock(repository.runtime.wall, repository.clock_error())
 
 
-async def _compare_ttls(repository: Repository, origin: Repository, report: ImportReport) -> None:
+async def _compare_ttls(
+    repository: Repository, origin: Repository, report: ImportReport, *, follows: bool
+) -> None:
     theirs, ours = await origin.settings(), await repository.settings()
     if theirs.ttl_days and not (ours.ttl_days and ours.ttl_days <= theirs.ttl_days):
+        fate = (
+            "A copy stays until a run finds that `prune` has removed its original, and is then "
+            "erased, unless you give --keep-erased."
+            if follows
+            else "Their copies will outlast them."
+        )
         message = (
-            f"Its sessions expire after {theirs.ttl_days:,} idle days, and their copies will not. "
+            f"Its sessions expire after {theirs.ttl_days:,} idle days. {fate} "
             "`fsstore lifecycle apply` gives this store the same TTL."
         )
         report.notify(Notice("ignored", origin.url, message))

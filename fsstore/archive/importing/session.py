@@ -1,6 +1,5 @@
 """Importing one session: its main log, then the others, then the stamp that says all is done."""
 
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -78,8 +77,6 @@ class SessionImport:
     session: Session
     incoming: Incoming
     period: Period
-    follow_erasures: Callable[[], Awaitable[set[Key]]] | None = None
-    """It judges the period for itself, since an erased session has no date at its origin."""
     _entries: int = 0
     _files: int = 0
     _counted: int = 0
@@ -133,19 +130,21 @@ class SessionImport:
 
     async def _import(self) -> Refusal | bool:
         """Returns whether the origin had such a session, and not just a trace of one."""
-        run, session = self.run, self.session
+        if not await self._is_wanted():
+            return False
+        stamp = await self.incoming.stamp(self.run.exclusions, self.run.report)
+        if not self.run.mode.force and await self._is_unchanged(stamp):
+            return True
+        return await self._store(stamp)
+
+    async def _is_wanted(self) -> bool:
         wanted = not self.period.bounded or (await self.incoming.dates()).dated in self.period
-        if run.by_name and not wanted:
-            run.report.notify(Notice("ignored", self.incoming.name, f"It {OUTSIDE}"))
-        if not (wanted or self.follow_erasures):
-            return False
-        stamp = await self.incoming.stamp(run.exclusions, run.report)
-        if not run.mode.force and await self._is_unchanged(stamp):
-            return wanted
-        if self.follow_erasures:
-            self._admission.replaced = await self.follow_erasures()
-        if not wanted:
-            return False
+        if self.run.by_name and not wanted:
+            self.run.report.notify(Notice("ignored", self.incoming.name, f"It {OUTSIDE}"))
+        return wanted
+
+    async def _store(self, stamp: str) -> Refusal | bool:
+        run, session = self.run, self.session
         opened = await self.incoming.open(run.report.notify, run.repository.runtime.limits)
         if opened is None:
             is_untold = run.by_name and not self._admission.replaced
@@ -187,7 +186,7 @@ class SessionImport:
         session = self.session
         sidecar = await session.sidecar() if self.run.history.is_traced(session.key) else None
         source = sidecar.source if sidecar else None
-        if not (sidecar and source and {stamp, self._timed(stamp)} & set(_stamps(source))):
+        if not (sidecar and source and {stamp, self._timed(stamp)} & set(stamps_in(source))):
             return False
         if await self.run.repository.state_of(session.key, sidecar) != "live":
             return False
@@ -256,7 +255,7 @@ class SessionImport:
             closing["unsettled"] = True
         elif before and not (self._entries or self._files):
             # What the other machines have is then as much in the store as it was before.
-            also = [it for it in _stamps(before) if it != stamp][: MOST_STAMPS - 1]
+            also = [it for it in stamps_in(before) if it != stamp][: MOST_STAMPS - 1]
             closing |= {"also": also} if also else {}
         is_listed_stub = opened.as_stub and main.found and not await _has_conversation(main.found)
         await main.close(closing, STUB_DATE if is_listed_stub else None)
@@ -364,7 +363,7 @@ class SessionImport:
         self._unsettled = True
 
 
-def _stamps(source: Source) -> list[str]:
+def stamps_in(source: Source) -> list[str]:
     """Those of the origins that have nothing to add."""
     is_settled = "stamp" in source and not source.get("unsettled")
     return [source["stamp"], *source.get("also", ())] if is_settled else []

@@ -329,4 +329,5 @@ async def test_what_storage_keeps_of_an_erased_copy_is_reported(watch, source, c
         (notice,) = (await copy()).notices
         assert (notice.needs_attention, "it is locked" in notice.message) == (True, True)
     watch.refusal = None
+    assert kinds(await copy()) == ["erased"]
     assert not (await copy()).notices

@@ -1,0 +1,103 @@
+"""Importing one session from another fsstore, which may have erased it, or hold it hidden."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from fsstore.archive.importing.admission import Refusal
+from fsstore.archive.importing.copy import CopiedSession
+from fsstore.archive.importing.erasures import Carrier
+from fsstore.archive.importing.session import SessionImport, stamps_in
+from fsstore.archive.notice import Notice
+from fsstore.errors import InvalidInputError
+from fsstore.store import Remains, SessionView
+
+
+@dataclass
+class SessionCopy(SessionImport):
+    incoming: CopiedSession
+    carrier: Carrier | None = None
+    """It judges the period for itself, since an erased session has no date at its origin."""
+
+    async def _import(self) -> Refusal | bool:
+        run, copied = self.run, self.incoming
+        wanted = await self._is_wanted()
+        if not (wanted or self.carrier):
+            return False
+        stamp = await copied.stamp(run.exclusions, run.report)
+        outcome: Refusal | bool = wanted
+        if wanted and copied.hidden:
+            outcome = await self._store_hidden(copied.hidden, stamp)
+        elif run.mode.force or not await self._is_unchanged(stamp):
+            if self.carrier:
+                self._admission.replaced = await self.carrier.follow(
+                    self.session, copied, self.period
+                )
+            outcome = wanted and await self._store(stamp)
+        if wanted and copied.remains and await copied.holds():
+            await self._check_remains()
+        return outcome
+
+    async def _store_hidden(self, original: SessionView, stamp: str) -> Refusal | bool:
+        """Only a live session can be written to, so it is copied first and hidden afterwards."""
+        run, session = self.run, self.session
+        cause = f"It is {original.state} at the source, and held there"
+        view = await session.view()
+        is_live = view is not None and view.state == "live"
+        hides = self.carrier is not None or not is_live
+        if view and is_live and hides and not _is_only_copy(view, original):
+            raise InvalidInputError(
+                f"{cause}. This store's session of that id has other turns, and was left as it is. "
+                "--keep-erased merges the two, and --exclude leaves it out."
+            )
+        if view is None and not run.mode.force and await session.erased_at():
+            raise InvalidInputError(
+                f"{cause}, but this store has erased it. --force copies it, hidden and held, and "
+                "--exclude leaves it out."
+            )
+        record = view and await session.import_record(view.main)
+        if stamp not in stamps_in(record or {}):
+            self.run = run if is_live else replace(run, mode=run.mode._replace(force=True))
+            if (outcome := await self._store(stamp)) is not True:
+                return outcome
+        elif not is_live:
+            return True
+        if hides and not (self._failed or self._unsettled):
+            if not run.mode.dry_run:
+                await run.repository.hide(session.key, even_if_held=True)
+            done = "would be" if run.mode.dry_run else "is"
+            message = f"{cause}. Its copy {done} hidden too: `show` and `export` read it."
+            run.report.notify(Notice("hidden", self.incoming.name, message))
+        return True
+
+    async def _check_remains(self) -> None:
+        """A hold also keeps a session's earlier lives, and its deleted subagents."""
+        session, copied = self.session, self.incoming
+        if not (lacking := _beside(copied.hidden, copied.remains)):
+            return
+        main, now = await session.read_main(), await self.run.repository.now()
+        own = (await session.leftovers(main, now)).remains
+        lacking -= _beside(copied.hidden and await session.view(), own)
+        if self.run.mode.dry_run:
+            lacking -= Counter(it.subpath for it in self._admission.replaced)
+        for subpath in lacking:
+            what = f"its deleted subagent {subpath}" if subpath else "an earlier session of this id"
+            message = (
+                f"The source also holds {what}, which an import cannot copy. An exact copy has it "
+                "(docs/backup.md), and --exclude leaves the session out."
+            )
+            self.run.report.notify(Notice("failed", self.incoming.name, message))
+            self._failed = True
+
+
+def _beside(hidden: SessionView | None, remains: Sequence[Remains]) -> Counter[str]:
+    """How many lives are left of each log, other than those of the hidden session itself."""
+    birth = hidden and hidden.main.head.birth
+    return Counter(it.subpath for it in remains if it.main and it.main.head.birth != birth)
+
+
+def _is_only_copy(view: SessionView, original: SessionView) -> bool:
+    """Any other writer's entries end an import's record."""
+    header = view.main.head.header
+    record = (header and header.source) or {}
+    return record.get("origin") == original.main.head.birth and not record.get("mixed")
