@@ -137,15 +137,20 @@ def private_files(project: Path, notify: Notify) -> dict[str, Path]:
     return named | _under(project / "memory", MEMORY, notify)
 
 
+def slugs_of(plan: str) -> list[str]:
+    """Those by which a transcript may mean the file of this name in `plans/`."""
+    match = _PLAN.fullmatch(plan)
+    return [match[1], plan.removesuffix(".md")] if match else []
+
+
 class Plans:
     """A config folder's plans, which are kept together for all of its sessions."""
 
     def __init__(self, config: Path, notify: Notify) -> None:
         self._by_slug: dict[str, dict[str, Path]] = {}
         for name, path in _under(config / "plans", "", notify).items():
-            if match := _PLAN.fullmatch(name):
-                for slug in match[1], path.stem:
-                    self._by_slug.setdefault(slug, {})[PLANS + name] = path
+            for slug in slugs_of(name):
+                self._by_slug.setdefault(slug, {})[PLANS + name] = path
 
     def __bool__(self) -> bool:
         return bool(self._by_slug)

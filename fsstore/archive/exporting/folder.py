@@ -51,12 +51,17 @@ class Folder:
         is_flat = os.path.isfile(flat) and flat_key(flat) == session.project  # noqa: PTH113
         return project.parent if is_flat else None
 
-    def target(self, session: Key, name: str, home: PurePosixPath | None = None) -> Path:
+    def target(
+        self, session: Key, name: str, home: PurePosixPath | None = None, *, apart: bool = False
+    ) -> Path:
+        """`apart` is in the session's own folder, for a file whose usual place is taken."""
         if not layout.is_safe(session, name):
             raise InvalidInputError("Its name is not safe as a path. Read it with `fsstore show`.")
         if self.raw:
             parts = [session.project, session.session, *(name.split("/") if name else ())]
             place = PurePosixPath("raw", *parts[:-1], parts[-1] + ("" if name else ".jsonl"))
+        elif apart:
+            place = layout.place(session, layout.TRANSCRIPT).with_suffix("") / name
         else:
             place = layout.place(session, name)
         if place.parts[0] == "projects" and place.parts[2].casefold() == "memory":

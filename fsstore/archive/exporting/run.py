@@ -7,6 +7,7 @@ from pathlib import Path
 
 from fsstore.archive.caveats import absence
 from fsstore.archive.exporting.folder import Folder
+from fsstore.archive.exporting.plans import SharedPlans
 from fsstore.archive.exporting.report import ExportReport, Resumable
 from fsstore.archive.exporting.session import Job, SessionExport
 from fsstore.archive.find import OUTSIDE, Period, ProjectName, When, dated, select
@@ -49,9 +50,9 @@ async def export_sessions(
         raise InvalidInputError("Say which sessions go to that project: by ID, or with --project.")
     base = _folder(directory, "to export to")
     work = None if to_project is None else _folder(to_project, "to resume from")
-    job = Job(Folder(base, raw, dry_run), overwrite, work)
 
     async def run(repository: Repository) -> ExportReport:
+        job = Job(Folder(base, raw, dry_run), overwrite, work, SharedPlans(repository))
         report, resumable = job.report, list[tuple[float, Resumable]]()
         period = await Period.of(repository, since, until)
 

@@ -11,9 +11,10 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 
 from fsstore.archive import layout
-from fsstore.archive.attachments import is_superseded, newest_version, versions_of
+from fsstore.archive.attachments import Attachment, is_superseded, newest_version, versions_of
 from fsstore.archive.caveats import losses_beside, losses_in
 from fsstore.archive.exporting.folder import Folder
+from fsstore.archive.exporting.plans import SharedPlans, digest_of
 from fsstore.archive.exporting.relocation import OutOfCheckout, Relocation, home_of
 from fsstore.archive.exporting.report import ExportReport, Resumable
 from fsstore.archive.exporting.updating import Updater
@@ -42,6 +43,7 @@ class Job:
     folder: Folder
     overwrite: bool
     to_project: Path | None
+    plans: SharedPlans
     report: ExportReport = field(default_factory=ExportReport)
     lanes: Lanes = field(default_factory=Lanes)
 
@@ -170,7 +172,30 @@ class SessionExport:
     async def _file(self, log: Snapshot) -> None:
         if (found := await newest_version(log)) is None:
             return
+        is_plan = layout.place(self._local, found.path).parts[0] == "plans"
+        await (self._plan if is_plan and not self._folder.raw else self._place)(log, found)
 
+    async def _plan(self, log: Snapshot, plan: Attachment) -> None:
+        plans, shared = self._job.plans, self._folder.target(self._local, plan.path)
+        own = self._folder.target(self._local, plan.path, self._qoder_home, apart=True)
+        async with plans.locks[shared]:
+            if not (os.path.lexists(own) or await plans.is_taken(shared, self._session.key, plan)):
+                await self._place(log, plan, shared=True)
+                is_there = self._folder.dry_run and (self._job.overwrite or not shared.exists())
+                if not plan.removed and (is_there or await digest_of(shared) == plan.sha256):
+                    plans.claim(shared, plan)
+                return
+        await self._place(log, plan, apart=True)
+        if not plan.removed:
+            message = (
+                f"Another session has a plan named {shared}, so this one is kept here. The agent "
+                "reads only that file: before you resume this session, export it to another folder."
+            )
+            self._job.report.notices.append(Notice("duplicate", str(own), message))
+
+    async def _place(
+        self, log: Snapshot, found: Attachment, *, shared: bool = False, apart: bool = False
+    ) -> None:
         async def is_earlier(path: Path) -> bool:
             digest, stat = (
                 await asyncio.to_thread(_digest, path),
@@ -190,17 +215,19 @@ class SessionExport:
                 name.startswith((layout.TASKS, layout.PLANS, layout.MEMORY))
                 and not self._folder.raw
             ):
-                target = self._folder.target(self._local, name, self._qoder_home)
+                target = self._folder.target(self._local, name, self._qoder_home, apart=apart)
                 await self._updater.removed(target, is_earlier)
             return
         if name == layout.STUB and not self._folder.raw:
             name = layout.TRANSCRIPT
-        update: Update = partial(self._updater.file, is_earlier=is_earlier)
+        update: Update = partial(self._updater.file, is_earlier=is_earlier, shared=shared)
         if not self._folder.raw and (
             not name or (name.startswith(layout.SUBAGENTS) and layout.only_grows(name))
         ):
             update = partial(self._updater.transcript, adapt=_unchanged, dated=dated)
-        await self._write(name, found.pieces() if found.size else _once(b""), dated, update)
+        await self._write(
+            name, found.pieces() if found.size else _once(b""), dated, update, apart=apart
+        )
         for number, it in enumerate((await versions_of(log))[:-1] if self._folder.raw else (), 1):
             pieces = it.pieces() if it.size else _once(b"")
             try:
@@ -223,9 +250,15 @@ class SessionExport:
         )
 
     async def _write(
-        self, name: str, pieces: AsyncIterator[bytes], dated: float, update: Update
+        self,
+        name: str,
+        pieces: AsyncIterator[bytes],
+        dated: float,
+        update: Update,
+        *,
+        apart: bool = False,
     ) -> None:
-        target = self._folder.target(self._local, name, self._qoder_home)
+        target = self._folder.target(self._local, name, self._qoder_home, apart=apart)
         if name not in self._taken and (first := await anext(pieces, None)) is not None:
             async with self._folder.draft(target, first, pieces, dated) as draft:
                 await update(target, draft)

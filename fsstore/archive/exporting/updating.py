@@ -38,12 +38,18 @@ class Updater:
             target, draft, lambda state: self._merge(target, state, draft, adapt, dated)
         )
 
-    async def file(self, target: Path, draft: Path, is_earlier: IsEarlier) -> None:
+    async def file(
+        self, target: Path, draft: Path, is_earlier: IsEarlier, *, shared: bool = False
+    ) -> None:
+        """A `shared` file may be that of a session which no archive has, so it is never lost."""
+
         async def differing(state: State) -> None:
             if await is_earlier(target):
                 self._replace(target, state, draft)
             elif self.ahead:
                 self._notify("ahead", target, "It was left as it is, as its transcript was.")
+            elif shared and self.overwrite:
+                self._replace_and_keep(target, state, draft)
             else:
                 self._replace_if_asked(target, state, draft)
 
@@ -108,9 +114,7 @@ class Updater:
         elif not found.has_json:
             self._replace_if_asked(target, state, draft)
         elif self.overwrite:
-            kept = self.folder.replace_and_keep(target, state, draft)
-            self.report.written += 1
-            self._notify("replaced", target, f"The file that was there goes to {kept}.")
+            self._replace_and_keep(target, state, draft)
         else:
             message = (
                 f"{_obstacle(found)}, and was left as it is. {_OVERWRITE}, and keeps the old file."
@@ -145,6 +149,11 @@ class Updater:
     def _replace(self, target: Path, state: State, draft: Path) -> None:
         self.folder.replace(target, state, draft)
         self.report.written += 1
+
+    def _replace_and_keep(self, target: Path, state: State, draft: Path) -> None:
+        kept = self.folder.replace_and_keep(target, state, draft)
+        self.report.written += 1
+        self._notify("replaced", target, f"The file that was there goes to {kept}.")
 
     def _notify(self, kind: NoticeKind, target: Path, message: str) -> None:
         self.report.notices.append(Notice(kind, str(target), message))

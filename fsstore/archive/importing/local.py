@@ -91,17 +91,19 @@ class LocalSession:
 
     def _survey(self, exclusions: Exclusions, report: ImportReport) -> None:
         slugs: set[bytes] = set()
-        self._hashes = {self.transcript: _hash(self.transcript, slugs if self.plans else None)}
+        self._hashes = {self.transcript: hash_file(self.transcript, slugs if self.plans else None)}
         self._is_stub = peek.is_stub(self.transcript)
         self._turn = peek.last_time(self.transcript) if self.files or self.plans else 0.0
         if self.plans:
-            self.files |= self.plans.of([slug.decode() for slug in slugs])
+            # One in its own folder was exported there, since another session's has its name.
+            shared = self.plans.of([slug.decode() for slug in slugs])
+            self.files |= {name: it for name, it in shared.items() if name not in self.files}
         for name, path in list(self.files.items()):
             if exclusions.cover(self.key, name, path):
                 report.pass_over(self.files.pop(name), EXCLUDED)
             else:
                 self.times += tuple(stat.st_mtime_ns for stat in _stats([path]))
-                self._hashes[path] = _hash(path)
+                self._hashes[path] = hash_file(path)
 
     def _dates(self) -> Dates:
         """By the entries. A file's own time is only a bound, since a touch or a copy resets it."""
@@ -171,7 +173,7 @@ def _stats(paths: Iterable[Path]) -> list[stat_result]:
     return stats
 
 
-def _hash(path: Path, slugs: set[bytes] | None = None) -> str:
+def hash_file(path: Path, slugs: set[bytes] | None = None) -> str:
     """The file's digest. The slugs that it names are added to `slugs` on the way."""
     hashed, before = sha256(), b""
     try:
