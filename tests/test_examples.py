@@ -61,6 +61,10 @@ async def test_the_readme_runs_and_a_local_session_is_archived_nightly(api, mach
     max(tmp_path.glob("archive/sessions/*/*/main/*/*.jsonl")).write_text("rewritten\n")
     assert subprocess.run(nightly, env=env, cwd=tmp_path, capture_output=True).returncode == 1
 
+    nightly = [nightly[0], "anns-heads.json", "ann lee"]
+    for _ in range(2):  # the damage above is not hers
+        assert "for tenant 'ann lee'" in run(nightly, env, tmp_path)
+
 
 def test_the_function_resumes_warm_and_cold(api, machine, tmp_path):
     code = """

@@ -5,6 +5,10 @@ from fsstore.formats.names import Key
 from fsstore.store import Repository, Session, SessionView, Snapshot
 
 _UNLESS = "unless an import has brought that back since."
+LOST_AT_SOURCE = (
+    "A store that it was copied from had lost a part of it. That is missing here too, unless an "
+    "import brought it before or since."
+)
 
 
 async def absence(repository: Repository, key: Key) -> str:
@@ -33,6 +37,8 @@ async def losses_beside(session: Session, view: SessionView) -> list[str]:
         found.append(
             f"A repair accepted the loss of a subagent, a file or a part of one, {_UNLESS}"
         )
+    if manifest.lost_at_source:
+        found.append(LOST_AT_SOURCE)
     if view.state != "live" and manifest.fields:
         found += manifest.lacking(listed_logs(await view.listing(), view.main.head.birth)).problems
     return found

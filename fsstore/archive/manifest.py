@@ -47,6 +47,8 @@ class Manifest(NamedTuple):
     unnamed: Mapping[LogKind, int] = {}
     lost: bool = False
     """A repair has accepted that the session goes on without something that was here."""
+    lost_at_source: bool = False
+    """A store that it was copied from had lost a part of it."""
 
     @classmethod
     def of(cls, source: Mapping[str, Any] | None) -> "Manifest":
@@ -55,7 +57,7 @@ class Manifest(NamedTuple):
             field = (source or {})["manifest"]
             named = {k: {n: int(count) for n, count in field.get(k, {}).items()} for k in _KINDS}
             unnamed = {kind: int(field.get(f"more_{kind}", 0)) for kind in _KINDS}
-            return cls(named, unnamed, bool(field.get("lost")))
+            return cls(named, unnamed, bool(field.get("lost")), bool(field.get("lost_at_source")))
         except (KeyError, AttributeError, TypeError, ValueError, OverflowError):
             return cls()
 
@@ -65,6 +67,7 @@ class Manifest(NamedTuple):
         field: dict[str, object] = {k: dict(logs) for k, logs in self.named.items() if logs}
         field |= {f"more_{kind}": count for kind, count in self.unnamed.items() if count}
         field |= {"lost": True} if self.lost else {}
+        field |= {"lost_at_source": True} if self.lost_at_source else {}
         return {"manifest": field} if field else {}
 
     def plus(self, stored: Mapping[Key, int]) -> "Manifest":
@@ -77,7 +80,7 @@ class Manifest(NamedTuple):
                 named[key.kind][_label(key)] = segments
             else:
                 unnamed[key.kind] += 1
-        return Manifest(named, unnamed | Counter(self.unnamed), self.lost)
+        return self._replace(named=named, unnamed=unnamed | Counter(self.unnamed))
 
     def lacking(self, listed: Mapping[Key, int]) -> Shortfall:
         """What these logs fall short of. A subagent among that may have been deleted."""

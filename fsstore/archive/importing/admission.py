@@ -10,8 +10,10 @@ from fsstore.archive.importing.duplicates import Duplicate, turns_beyond
 from fsstore.archive.importing.history import History
 from fsstore.archive.importing.origin import Dates, Feed, Incoming, Part
 from fsstore.archive.importing.report import day
+from fsstore.archive.importing.tenants import Tenants
 from fsstore.archive.notice import Notice, NoticeKind
 from fsstore.formats.names import Key
+from fsstore.formats.tenants import of_tenant
 from fsstore.store import LogHead, Repository, Session, Snapshot
 
 
@@ -32,10 +34,12 @@ class Admission:
     session: Session
     incoming: Incoming
     force: bool
+    tenants: Tenants | None
+    """For sessions that come with no tenant to a store that has some."""
     replaced: set[Key] = field(default_factory=set)
     """The logs that this import has erased, to make way for the origin's next life."""
     _live: list[Key] = field(default_factory=list)
-    """The same id under other projects."""
+    """The same id under other projects, or under tenants."""
     _arriving: list[Key] = field(default_factory=list)
 
     async def refuse_session(self, head: LogHead, *, live: bool) -> Refusal | None:
@@ -84,7 +88,7 @@ class Admission:
         return found
 
     async def _look_elsewhere(self) -> dict[str, float | None]:
-        """When other projects had this session erased, unless it lives on under any."""
+        """When other projects or tenants had this session erased, unless any has it still."""
         key, incoming, erasures = self.session.key, self.incoming, dict[str, float | None]()
         for other in (
             await self.history.namesakes(key, incoming.home) if _is_uuid(key.session) else ()
@@ -96,6 +100,9 @@ class Admission:
                 self._arriving.append(other)
             elif not (isinstance(incoming, CopiedSession) and await incoming.has_outlived(other)):
                 erasures[f" under {other.project}"] = erased
+        if self.tenants and _is_uuid(key.session):
+            theirs, erasures[" as a tenant's"] = await self.tenants.fate(key, incoming.home)
+            self._live += theirs
         return {} if self._live else erasures
 
     async def _refuse_removed_copy(self, erased: float) -> Refusal | None:
@@ -104,10 +111,13 @@ class Admission:
         It returns only with new turns, and only if it brings back none that the erasure took away.
         """
         opened = await self.incoming.open(lambda _: None, self.repository.runtime.limits)
-        times = await turns_beyond(self.repository, opened.main, self._live) if opened else []
+        repository = self.tenants.repository if self.tenants else self.repository
+        times = await turns_beyond(repository, opened.main, self._live) if opened else []
         if times and min(times) > erased:
             return None
-        cause = f"It was deleted from the store on {day(erased)}, and is in {self._live[0].project}"
+        other = self._live[0]
+        where = other.project + of_tenant(other.tenant if self.tenants else "")
+        cause = f"It was deleted from the store on {day(erased)}, and is in {where}"
         if not times:
             return Refusal("hidden", f"{cause} with all of its turns. --force imports it again.")
         return Refusal(

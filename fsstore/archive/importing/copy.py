@@ -1,6 +1,6 @@
 """Sessions in another fsstore."""
 
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -56,6 +56,8 @@ class CopiedSession:
     """As of the stamp: the session, if it is deleted or expired, and a hold keeps it."""
     remains: Sequence[Remains] = ()
     """As of the stamp: what deletes have hidden of it, and left in storage."""
+    has_losses: bool = False
+    """One of the logs that have been opened lacks something for good."""
     _directory: str | None = None
     _listing: SessionListing | None = None
     _birth: str | None = None
@@ -169,6 +171,11 @@ class CopiedSession:
         return Erasure(time, log.head.birth if log and lives else None, is_named) if time else None
 
     async def open(self, notify: Notify, limits: Limits) -> Opened | None:
+        def tell(name: str, losses: Sequence[str]) -> None:
+            for loss in losses:
+                self.has_losses = True
+                notify(Notice("incomplete", name, loss))
+
         with self.repository.session(self.original) as session:
             view = self.hidden or await session.view()
             if view is None or not (self.hidden or view.state == "live"):
@@ -179,11 +186,10 @@ class CopiedSession:
                 if self.hidden
                 else await find_shortfall(session, view.main, self._listing)
             )
-            for loss in *losses_in(view.main), *await losses_beside(session, view):
-                notify(Notice("incomplete", self.name, loss))
+            tell(self.name, [*losses_in(view.main), *await losses_beside(session, view)])
         children = await view.children(self._listing)
         parts = [
-            Part(key._replace(tenant=self.tenant), child.url, partial(_open, key, child, notify))
+            Part(key._replace(tenant=self.tenant), child.url, partial(_open, key, child, tell))
             for key, child in children.items()
             if key not in self._excluded
         ]
@@ -208,10 +214,11 @@ async def _first_said(log: Snapshot) -> float:
     return 0.0
 
 
-async def _open(key: Key, child: Child, notify: Notify) -> Feed | Attachment | None:
+async def _open(
+    key: Key, child: Child, tell: Callable[[str, Sequence[str]], None]
+) -> Feed | Attachment | None:
     log = await child.read()
-    for loss in losses_in(log):
-        notify(Notice("incomplete", child.url, loss))
+    tell(child.url, losses_in(log))
     return await newest_version(log) if key.kind == "files" else LogFeed(log)
 
 

@@ -13,10 +13,11 @@ from fsstore.archive.importing.origin import Feed
 from fsstore.archive.importing.report import ImportReport
 from fsstore.archive.notice import Notice
 from fsstore.errors import DamagedLogError, UnsupportedError
-from fsstore.formats.advice import command_for
+from fsstore.formats.advice import command, command_for
 from fsstore.formats.jsonl import Entry
 from fsstore.formats.names import Key
 from fsstore.formats.revisions import wording
+from fsstore.formats.tenants import of_tenant
 from fsstore.redelivery import meta_of
 from fsstore.runtime import each
 from fsstore.store import LifeEndedError, Repository, Snapshot
@@ -32,6 +33,11 @@ class Duplicate(NamedTuple):
     """The session that was imported, or its subagent."""
     other: Key
 
+    @property
+    def lacks_tenant(self) -> bool:
+        """Then it is the new copy that should go, since no tenant's erasure reaches it."""
+        return self.own.tenant != self.other.tenant
+
 
 @dataclass
 class Duplicates:
@@ -44,12 +50,16 @@ class Duplicates:
 
         async def compare(it: Duplicate) -> None:
             with suppress(*_UNREADABLE):
-                theirs = await _contents(repository, it.other)
-                if theirs and theirs <= await _contents(repository, it.own):
+                spare, kept = (it.own, it.other) if it.lacks_tenant else (it.other, it.own)
+                contents = await _contents(repository, spare)
+                if contents and contents <= await _contents(repository, kept):
                     contained.add(it)
 
         await each(compare, [] if dry_run else self.found, width=4)
         for it in sorted(set(self.found)):
+            if it.lacks_tenant:
+                report.notify(Notice("duplicate", it.name, _of_a_tenant(it, it in contained)))
+                continue
             message = (
                 "An earlier version stored this subagent as a session of its own."
                 if it.own.subpath
@@ -60,9 +70,21 @@ class Duplicates:
                 message += "" if dry_run else " Keep both: that copy may hold what this one lacks."
             elif it.own not in needless:  # of two that are alike, one must stay
                 needless.add(it.other)
-                command = command_for("rm", it.other, f"--project={it.other.project}")
-                message += f" This copy holds all of that one, which {command} removes."
+                remove = command_for("rm", it.other, f"--project={it.other.project}")
+                message += f" This copy holds all of that one, which {remove} removes."
             report.notify(Notice("duplicate", it.name, message))
+
+
+def _of_a_tenant(it: Duplicate, is_contained: bool) -> str:
+    message = (
+        f"The same session is also in {it.other.project}{of_tenant(it.other.tenant)}. This copy "
+        "has no tenant, so it would outlast that tenant's erasure. If that is a slip, run "
+        f"{command('import', it.other.tenant)}"
+    )
+    if not is_contained:
+        return f"{message}, and then remove this copy."
+    remove = command_for("rm", it.own, f"--project={it.own.project}")
+    return f"{message} from now on. That copy holds all of this one, which {remove} removes."
 
 
 async def turns_beyond(repository: Repository, feed: Feed, others: Iterable[Key]) -> list[float]:

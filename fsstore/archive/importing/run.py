@@ -24,6 +24,7 @@ from fsstore.archive.importing.parts import find_parted
 from fsstore.archive.importing.peek import first_text
 from fsstore.archive.importing.report import ImportReport, Result
 from fsstore.archive.importing.session import Run, SessionImport
+from fsstore.archive.importing.tenants import Tenants
 from fsstore.archive.lanes import Lanes
 from fsstore.archive.layout import Agent
 from fsstore.archive.notice import Notice
@@ -180,12 +181,19 @@ class _Job:
         for key in by_key:
             by_tenant.setdefault(key.tenant, []).append(key)
 
+        # A copy keeps each session's tenant, and a view has been told which it is.
+        is_untold = repository.scope is None and not any(
+            isinstance(it, CopiedSession) for it in found
+        )
+        has_tenants = by_key and (await repository.settings()).features.has(TENANTS)
+        tenants = Tenants(repository) if is_untold and has_tenants else None
+
         async def prepare(tenant: str) -> None:
             """One tenant's session is no copy of another's, and is not bound by its erasure."""
             own = repository.within(tenant)
             history = History(own, by_tenant[tenant])
             await history.list_projects(set(map(Project.of, by_tenant[tenant])))
-            shared = report, meter, lanes, duplicates, bool(self.sessions)
+            shared = report, meter, lanes, duplicates, bool(self.sessions), tenants
             runs[tenant] = Run(own, self.mode, self.exclusions, history, *shared)
 
         await each(prepare, by_tenant, width=16)

@@ -17,6 +17,7 @@ from fsstore.archive.importing.jsonl import JsonlFeed
 from fsstore.archive.importing.local import LocalSession
 from fsstore.archive.importing.origin import Chunk, Feed, Incoming, Opened, Part, Source, digest
 from fsstore.archive.importing.report import ImportReport, Result
+from fsstore.archive.importing.tenants import Tenants
 from fsstore.archive.lanes import LOGS_AT_ONCE, Lanes
 from fsstore.archive.manifest import Manifest, Shortfall, shortfall_of
 from fsstore.archive.notice import Notice
@@ -67,6 +68,7 @@ class Run:
     duplicates: Duplicates
     by_name: bool
     """The sessions were asked for by their ids, so one that is left out is told of."""
+    tenants: Tenants | None
     changed: set[Project] = field(default_factory=set)
     """Those that may have been written to."""
 
@@ -96,7 +98,9 @@ class SessionImport:
     @cached_property
     def _admission(self) -> Admission:
         run = self.run
-        return Admission(run.repository, run.history, self.session, self.incoming, run.mode.force)
+        return Admission(
+            run.repository, run.history, self.session, self.incoming, run.mode.force, run.tenants
+        )
 
     async def carry_out(self) -> Result | None:
         key, name, report = self.incoming.key, self.incoming.name, self.run.report
@@ -248,6 +252,8 @@ class SessionImport:
         if self._failed:
             return
         manifest = Manifest.of(before).plus(self._stored)
+        if isinstance(self.incoming, CopiedSession) and self.incoming.has_losses:
+            manifest = manifest._replace(lost_at_source=True)
         closing: Source = {"stamp": stamp} | manifest.fields
         if self.incoming.has_parts:
             closing.setdefault("manifest", {})

@@ -2,11 +2,12 @@
 
 from collections.abc import Collection, Sequence
 
+from fsstore.archive.caveats import LOST_AT_SOURCE
 from fsstore.archive.find import check_ids, select
 from fsstore.archive.integrity.audit import Audit
 from fsstore.archive.integrity.evidence import Collector, Evidence, object_of
 from fsstore.archive.integrity.flaws import Flaw
-from fsstore.archive.manifest import shortfall_of
+from fsstore.archive.manifest import Manifest, shortfall_of
 from fsstore.archive.projects import ProjectName, check_project, match_projects, of_directory
 from fsstore.backends.versions import Version
 from fsstore.errors import InvalidInputError, UnsupportedError
@@ -143,7 +144,10 @@ async def _missing_parts(session: Session, audit: Audit, listing: SessionListing
         return [Flaw.of(key, key.folder, it, "import", "incomplete") for it in shortfall.problems]
     logs = (parsed[0] for life in listing.lives if (parsed := parse_log(life.log)))
     unstored = audit.evidence.mentions[folder].unstored(logs)
-    return [Flaw.of(key, key.folder, it, "import", "noted") for it in unstored]
+    flaws = [Flaw.of(key, key.folder, it, "import", "noted") for it in unstored]
+    if Manifest.of(audit.source).lost_at_source:
+        flaws.append(Flaw.of(key, key.folder, LOST_AT_SOURCE, "none", "accepted"))
+    return flaws
 
 
 def _are_suspect(versions: Sequence[Version], evidence: Evidence, horizon: float) -> bool:

@@ -300,7 +300,9 @@ class _Repair:
             manifest = Manifest.of(audit.source if chain is audit.main else None)
             if any(flaw.remedy == "import" for flaw in losses):
                 listing = SessionListing(audit.evidence.lives, self._checked)
-                manifest = Manifest(lost=True).plus(listed_logs(listing, chain.birth))
+                manifest = Manifest(lost=True, lost_at_source=manifest.lost_at_source).plus(
+                    listed_logs(listing, chain.birth)
+                )
             record = Control(
                 log.head,
                 lost=merge([*lost, *log.head.lost]),

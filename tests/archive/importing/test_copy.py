@@ -9,6 +9,7 @@ from fsstore.archive import (
     import_paths,
     import_store,
     list_sessions,
+    open_transcript,
     set_root,
     verify,
 )
@@ -213,3 +214,14 @@ async def test_a_copy_tells_of_a_loss_that_its_source_has_accepted(source, store
     report = await import_store(store, source)
     assert (kinds(report), report.imported) == (["incomplete"], 1)
     assert await store.load(KEY) == await source.load(KEY)
+    await store.append(KEY, [message(5)])
+    async with FsSessionStore(tmp_path / "restored") as restored:
+        await import_store(restored, store)
+        for copy in store, restored:
+            checked = await verify(copy)
+            assert (checked.ok, [it.status for it in checked.flaws if it.status != "lagging"]) == (
+                True,
+                ["accepted"],
+            )
+            (loss,) = (await open_transcript(copy, SESSION)).losses
+            assert "copied from" in loss

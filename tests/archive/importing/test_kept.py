@@ -233,3 +233,24 @@ async def test_an_earlier_life_of_a_hidden_and_held_session_is_said_to_be_lackin
     await pair.end_and_hold()
     assert sorted(kinds(await pair.night())) == ["failed", "hidden"]
     assert (kinds(await pair.night()), await pair.shown()) == (["failed"], turn(1))
+
+
+@pytest.mark.places("moto", "minio")
+@pytest.mark.parametrize("copied", [False, True])
+async def test_old_versions_that_were_held_are_held_in_the_copy(
+    versioned, open_store, store, copied
+):
+    source = open_store(versioned)
+    await source.append(KEY, MAIN)
+    await source.append(SUB, turn(0, "delegated"))
+    if copied:
+        await archive.import_store(store, source)
+    await archive.delete_session(source, "session")
+    await archive.hold_sessions(source, ["session"], reason="Acme")
+    for expected in ["hidden"], []:
+        assert kinds(await archive.import_store(store, open_store(versioned))) == expected
+    assert [it.reason for it in await archive.list_holds(store)] == ["Acme"]
+    assert await store.load(KEY) is None
+    for subagent, entries in (None, MAIN), ("1", turn(0, "delegated")):
+        shown = await archive.open_transcript(store, "session", subagent=subagent)
+        assert [entry async for entry in shown] == entries

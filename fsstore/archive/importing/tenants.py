@@ -1,0 +1,64 @@
+"""What a store's tenants know of sessions that come with none, as when `--tenant` is forgotten."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+
+from fsstore.archive.importing.history import History
+from fsstore.errors import DeniedError
+from fsstore.formats.erasure import erasure_name, erasures_prefix
+from fsstore.formats.names import Key, Project
+from fsstore.store import Repository
+
+MOST_TENANTS = 1000
+"""In a store with more, only the erasure records are asked."""
+MOST_RECORDS = 100_000
+"""A hundred listings' worth. In a store with more, only the tenants' folders are asked."""
+
+
+class Tenants:
+    """Each listing is made once, and only if a new session needs it."""
+
+    def __init__(self, repository: Repository) -> None:
+        self.repository = repository
+        self._history = History(repository, ())
+        self._projects: dict[str, list[Project]] | None = None
+        """The tenants' projects, by name."""
+        self._records: dict[str, list[str]] = {}
+        """The tenants' erasure records, by the name that the same would have with no tenant."""
+        self._lock = asyncio.Lock()
+
+    async def fate(self, key: Key, home: Callable[[], str]) -> tuple[list[Key], float | None]:
+        """The tenants' live sessions of this id, and when another was last erased.
+
+        They are looked for in its project, and in `home`, where it says that it ran.
+        """
+        names, live, times = {key.project, home()}, list[Key](), list[float | None]()
+        with suppress(DeniedError):
+            async with self._lock:
+                if self._projects is None:
+                    self._projects = {}
+                    await self._survey(self._projects)
+                projects = [it for name in names for it in self._projects.get(name, ())]
+                await self._history.list_projects(projects)
+            for other in filter(self._history.is_traced, (it.key(key.session) for it in projects)):
+                is_live, erased = await self._history.fate(other)
+                live += [other] * is_live
+                times.append(erased)
+        for name in names:
+            for record in self._records.get(erasure_name(key._replace(project=name).log()), ()):
+                times.append(await self.repository.erasures.time(record))
+        return sorted(live), max(filter(None, times), default=None)
+
+    async def _survey(self, projects: dict[str, list[Project]]) -> None:
+        for record in await self.repository.erasures.listed(MOST_RECORDS) or ():
+            if (bare := _without_tenant(record)) != record:
+                self._records.setdefault(bare, []).append(record)
+        if len(await self.repository.catalog.tenants()) - 1 <= MOST_TENANTS:
+            for project in await self.repository.catalog.projects():
+                if project.tenant:
+                    projects.setdefault(project.name, []).append(project)
+
+
+def _without_tenant(record: str) -> str:
+    return erasures_prefix("") + record.rpartition("/")[2]
