@@ -107,6 +107,13 @@ async def _copy(world, reader):
     ):
         return dict.fromkeys(world.keys)
     report = await archive.import_store(reader.store_over(engine), reader.store)
+    # What only a hold keeps is no part of any load, so the copy must agree in spite of these.
+    held = [it for it in report.notices if "which an import cannot copy" in it.message]
+    settings = await (await reader.engine.connect()).settings()
+    for notice in held:
+        about = [key for key in world.sessions if _is_about(key, notice.path)]
+        require(any(map(settings.holds_on, about)), "a copy agrees", notice, "is not held")
+        report.notices.remove(notice)
     return {key: await engine.load(key) for key in world.keys} | _failed(world, report)
 
 

@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from fsstore.archive.importing.admission import Refusal
 from fsstore.archive.importing.copy import CopiedSession
 from fsstore.archive.importing.erasures import Carrier
+from fsstore.archive.importing.report import Result
 from fsstore.archive.importing.session import SessionImport, stamps_in
 from fsstore.archive.notice import Notice
-from fsstore.errors import InvalidInputError
+from fsstore.errors import DamagedLogError, InvalidInputError
 from fsstore.store import Remains, SessionView
 
 
@@ -18,6 +19,18 @@ class SessionCopy(SessionImport):
     incoming: CopiedSession
     carrier: Carrier | None = None
     """It judges the period for itself, since an erased session has no date at its origin."""
+    _hides: str = ""
+    """Why the copy must not stay visible, whether or not all of it could be stored."""
+
+    async def carry_out(self) -> Result | None:
+        result, run = await super().carry_out(), self.run
+        if self._hides:
+            if not run.mode.dry_run:
+                await run.repository.hide(self.session.key, even_if_held=True)
+            done = "would be" if run.mode.dry_run else "is"
+            message = f"{self._hides}. Its copy {done} hidden too: `show` and `export` read it."
+            run.report.notify(Notice("hidden", self.incoming.name, message))
+        return result
 
     async def _import(self) -> Refusal | bool:
         run, copied = self.run, self.incoming
@@ -56,19 +69,13 @@ class SessionCopy(SessionImport):
                 "--exclude leaves it out."
             )
         record = view and await session.import_record(view.main)
-        if stamp not in stamps_in(record or {}):
-            self.run = run if is_live else replace(run, mode=run.mode._replace(force=True))
-            if (outcome := await self._store(stamp)) is not True:
-                return outcome
-        elif not is_live:
-            return True
-        if hides and not (self._failed or self._unsettled):
-            if not run.mode.dry_run:
-                await run.repository.hide(session.key, even_if_held=True)
-            done = "would be" if run.mode.dry_run else "is"
-            message = f"{cause}. Its copy {done} hidden too: `show` and `export` read it."
-            run.report.notify(Notice("hidden", self.incoming.name, message))
-        return True
+        is_whole = stamp in stamps_in(record or {})
+        if not (is_whole or is_live):
+            await _check_readable(original, cause)  # or each run would leave a part of it
+            self.run = replace(run, mode=run.mode._replace(force=True))
+        if hides and (is_live or not is_whole):
+            self._hides = cause
+        return is_whole or await self._store(stamp)
 
     async def _check_remains(self) -> None:
         """A hold also keeps a session's earlier lives, and its deleted subagents."""
@@ -88,6 +95,19 @@ class SessionCopy(SessionImport):
             )
             self.run.report.notify(Notice("failed", self.incoming.name, message))
             self._failed = True
+
+
+async def _check_readable(original: SessionView, cause: str) -> None:
+    try:
+        children = [await it.read() for it in (await original.children()).values()]
+        for log in original.main, *children:
+            async for _ in log.segments():
+                pass
+    except DamagedLogError as error:
+        raise InvalidInputError(
+            f"{cause}, but only in part, which an import cannot copy. {error} An exact copy has "
+            "what is left (docs/backup.md), and --exclude leaves the session out."
+        ) from None
 
 
 def _beside(hidden: SessionView | None, remains: Sequence[Remains]) -> Counter[str]:

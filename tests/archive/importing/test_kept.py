@@ -15,7 +15,7 @@ class Pair:
     """A store and its backup, with one clock."""
 
     def __init__(self, source):
-        self.source, self.copy = source, WatchedBucket()
+        self.source, self.copy = source, WatchedBucket(retry_seconds=0.1)
         source.limit(rules_settle_seconds=0)
 
     def backup(self):
@@ -254,3 +254,21 @@ async def test_old_versions_that_were_held_are_held_in_the_copy(
     for subagent, entries in (None, MAIN), ("1", turn(0, "delegated")):
         shown = await archive.open_transcript(store, "session", subagent=subagent)
         assert [entry async for entry in shown] == entries
+
+
+@pytest.mark.parametrize("copied", [False, True])
+async def test_a_hidden_session_that_is_held_in_part_is_told_and_never_left_visible(pair, copied):
+    if copied:
+        await pair.night()
+    for number in 1, 2:
+        await pair.source.store().append(SUB, turn(number))
+    await pair.hide()
+    pair.source.delete(*(it for it in pair.source.names("/sub/") if it.endswith("01.jsonl")))
+    await pair.hold()
+    assert "failed" in kinds(await pair.night())
+    assert await pair.backup().load(KEY) is None
+    pair.copy.requests.clear()
+    (notice,) = (await pair.night()).notices
+    assert ("held there" in notice.message, writes(pair.copy)) == (True, [])
+    if copied:
+        await pair.check_hidden_and_held()
