@@ -4,6 +4,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 AZURITE := .tools/node_modules/.bin/azurite-blob
 
+# The tests start the command hundreds of times, and compiling it takes longer than running it.
+unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(CURDIR)/.tools/conda/bin:$(CURDIR)/.tools/node_modules/.bin:$(PATH)
 
 .PHONY: test lint demo bench clean
