@@ -187,6 +187,7 @@ class Scenario(Play):
         if name in self.world.removable() and not self.world.must_keep(name):
             self.world.log("the bucket's rule removes", name)
             self.world.seen["swept"] += 1
+            self.world.note_unfinished_hold(name)
             self.world.bucket.delete(name)
 
     def _tend_hosts(self):

@@ -11,7 +11,7 @@ from random import Random
 from fsstore.formats import names
 from fsstore.formats.names import Key
 from fsstore.formats.seal import expand
-from fsstore.formats.settings import Settings, encode_settings
+from fsstore.formats.settings import Settings, decode_settings, encode_settings
 from fsstore.formats.tenants import parse_tenant
 from fsstore.limits import Limits
 from fsstore.templates import render
@@ -112,6 +112,14 @@ class World:
     def note_stray(self, name):
         self.note(name, "landed long after it was sent")
         self.damaged |= {key for key in self.sessions if name.startswith(key.folder)}
+
+    def note_unfinished_hold(self, name):
+        """The rule takes what a hold has yet to copy, since its janitor was stopped for days."""
+        key, stored = names.parse_session(name), self.bucket.objects.get(names.SETTINGS)
+        if key and stored and decode_settings(stored.data).holds_on(key):
+            is_finished = any(a <= self.clock.now < b for a, b in self.model.held(key))
+            if not (is_finished or names.copy_name(name) in self.bucket.objects):
+                self.damaged.add(key)
 
     def removable(self):
         """The objects that the bucket's rule would take by now."""
