@@ -11,6 +11,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from fsstore.archive.find import ProjectName, When, check_ids, find_projects, select
+from fsstore.archive.holds.lost import spare_lost
 from fsstore.archive.naming import Announce, Named, Skipped, by_key, date_of, name, name_holds
 from fsstore.archive.progress import Meter, Progress
 from fsstore.archive.projects import of_directory
@@ -101,6 +102,7 @@ async def prune(
             keys=await select(repository, names, project, since=since, until=until)
             if narrowed
             else None,
+            by_name=bool(names),
             dry_run=dry_run,
             confirmed=confirmed,
             announce=announce,
@@ -116,6 +118,7 @@ async def prune_repository(
     *,
     project: ProjectName | None = None,
     keys: Sequence[Key] | None = None,
+    by_name: bool = False,
     dry_run: bool = False,
     confirmed: Pruned | None = None,
     announce: Announce | None = None,
@@ -137,10 +140,12 @@ async def prune_repository(
     for key in keys:
         projects.setdefault(Project.of(key), []).append(key)
     examined = set(keys)
+    keys, lost = await spare_lost(repository, keys, project, by_name=by_name)
     run = _Run(repository, idle, dry_run, confirmed, announce, Meter(progress, 2 * len(keys)))
+    run.report.skipped, free = lost, set(keys)
     for found, own in projects.items():
         if own:
-            await run.prune_project(found, own)
+            await run.prune_project(found, [it for it in own if it in free])
         elif not dry_run:
             run.report.refused |= await repository.catalog.drop_index(found)
 

@@ -112,12 +112,15 @@ async def release(
         dry_run=dry_run,
         as_json=as_json,
     )
-    for url, why in list(report.refused.items())[:1]:
-        output.warn(
-            f"Storage kept {plural(len(report.refused), 'held copy', 'held copies')}, such as "
-            f"{url}: {why}. Run this again once it may remove them."
-        )
-    return Exit(bool(report.refused or (report.still_held and hold is None and not whole_tenant)))
+    for cause, kept in destroying.by_cause(report.retained).items():
+        some = f"{plural(len(kept), 'held copy', 'held copies')}, such as {kept[0].url}"
+        if kept[0].lock:
+            latest = max((it.until for it in kept if it.until), default=None)
+            ends = destroying.lock_ends(latest, kept[0].held)
+            output.warn(f"Retained by {cause} {ends}: {some}. Run this again then.")
+        else:
+            output.warn(f"Storage kept {some}: {cause}. Run this again once it may remove them.")
+    return Exit(bool(report.retained or (report.still_held and hold is None and not whole_tenant)))
 
 
 @command(app, "holds")
@@ -138,7 +141,7 @@ async def holds(store: "FsSessionStore", as_json: Json = False) -> None:
 def _print_event(event: "HoldEvent") -> None:
     state = " (in force)" * event.in_force
     heading = f"{output.when(event.time)}  {event.action} {' '.join(event.holds)}{state}"
-    output.say(f"{heading}  by {event.by}  {event.reason}".rstrip(), bold=True)
+    output.say(f"{heading}  by {event.by or '?'}  {event.reason}".rstrip(), bold=True)
     for tenant in event.tenants:
         output.say(f"  all{output.of_tenant(tenant)}")
     for project, session, tenant in event.sessions:

@@ -186,5 +186,5 @@ async def _read_settings(storage: Storage) -> tuple[Settings, str | None]:
     except CorruptError as error:
         raise ConfigurationError(
             f"{storage.locate(SETTINGS)} {error}. Restore it. If it is lost, remove it, and run "
-            "`fsstore lifecycle apply` and any `fsstore hold` again."
+            "`fsstore root enable holds` if anything was held, and then `fsstore lifecycle apply`."
         ) from None

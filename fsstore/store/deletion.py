@@ -3,13 +3,18 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from fsstore.errors import SessionHeldError
+from fsstore.formats.features import HOLDING
+from fsstore.formats.holds import LOST
 from fsstore.formats.names import Key, birth_of, parse_log
 from fsstore.log import gc
 from fsstore.log.garbage import dead_lives
+from fsstore.log.head import LogHead
 from fsstore.log.listing import Life, deleted_among, last_ended, list_lives
 from fsstore.log.snapshot import Snapshot
 from fsstore.runtime import both, each, together
 from fsstore.store.erasures import erased_at, record_erasure
+from fsstore.store.holds import HoldRegister
 from fsstore.store.keeping import kept_among, removable
 from fsstore.store.lease_object import is_checked_out
 from fsstore.store.logs import SessionLogs
@@ -32,6 +37,7 @@ async def hide(
         logs.refuse_if_moved(log.head)
     if not even_if_held:
         await logs.refuse_if_held(log.head)
+        await _refuse_if_hold_is_lost(logs, log.head)
     if key.subpath:
         if not log.head.birth:
             return False, False
@@ -56,6 +62,14 @@ async def hide(
     elif head.life:  # an earlier delete may have stopped halfway
         await logs.summary.write_tombstone(head.life - 1, stored.birth if stored else "")
     return alive, alive or head.life > 0 or stored is not None
+
+
+async def _refuse_if_hold_is_lost(logs: SessionLogs, main: LogHead) -> None:
+    """It costs no request in a store that has never held anything."""
+    key, context = logs.key, logs.context
+    may_have_copy = main.hold_changed or context.last_settings.features.has(HOLDING)
+    if may_have_copy and await HoldRegister(context).lost(key.tenant, [key]):
+        raise SessionHeldError(f"Session {key.session!r} was not deleted: {LOST}.", ())
 
 
 async def _end_first_turn(logs: SessionLogs, key: Key) -> bool:

@@ -124,7 +124,36 @@ async def compare(logs: SessionLogs, *, mend: bool) -> dict[str, str]:
     await each(
         check, [it for life in originals for it in life.objects if it.name in copied], width=8
     )
+    if bereft := await _only_copied(logs, copies, originals):
+        found |= {life.folder: "lacks segments that only its held copy has" for life in bereft}
+        if mend:
+            await _copy(context.copies, context.originals, _lacking(bereft, originals))
     return found
+
+
+async def _only_copied(logs: SessionLogs, copies: list[Life], originals: list[Life]) -> list[Life]:
+    """The copies of live logs whose originals have lost what no bucket's rule can have taken."""
+    context, settings = logs.context, await logs.context.settings()
+    if not (settings.holds_on(logs.key) and _uncovered(copies, originals)):
+        return []
+    # We list the originals, a writer adds a turn and its copy, and we list the copies.
+    originals = await list_lives(context.originals, logs.key.folder, page=None)
+    main = (await logs.read_main()).head
+    may_be_taken = main.renewed < settings.removable(await context.now())
+    if may_be_taken or not main.started or await logs.is_over(main):
+        return []
+    marked = [life.folder for life in (*originals, *copies) if life.marker]
+    dead = dead_lives(copies, marked, main.birth)
+    return [life for life in _uncovered(copies, originals) if life not in dead]
+
+
+def _uncovered(source: Iterable[Life], target: Iterable[Life]) -> list[Life]:
+    numbers = {life.folder: _numbers(life) for life in target}
+    return [life for life in source if not _numbers(life) <= numbers.get(life.folder, set())]
+
+
+def _numbers(life: Life) -> set[int]:
+    return {n for obj in cover(life.objects) for n in range(obj.first, obj.last + 1)}
 
 
 async def restore(logs: SessionLogs, main: LogHead) -> None:
@@ -175,7 +204,7 @@ def _lacking(source: Iterable[Life], target: Sequence[Life]) -> list[str]:
     others, names = {life.folder: life for life in target}, list[str]()
     for life in source:
         other = others.get(life.folder) or Life(life.log)
-        numbers = {n for obj in cover(other.objects) for n in range(obj.first, obj.last + 1)}
+        numbers = _numbers(other)
         packs = (it for it in cover(life.objects) if it.rank != SEGMENT)
         wanted = {it.name for it in packs if not numbers.issuperset(range(it.first, it.last + 1))}
         wanted.update(life.aside, (it.name for it in life.objects if it.rank == SEGMENT))

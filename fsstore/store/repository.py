@@ -58,6 +58,13 @@ class Repository:
         if scope == self.scope:
             return self
         assert self.scope is None, "no tenant's part leads to another's"
+        return self._part(scope)
+
+    def without_tenant(self) -> "Repository":
+        """The sessions that have none, among which a tenant's erasure looks for its strays."""
+        return self._part("")
+
+    def _part(self, scope: Scope) -> "Repository":
         part = copy(self)
         part.scope = scope
         part.catalog = Catalog(self._context, self._summarise, scope)

@@ -195,7 +195,7 @@ async def test_a_writer_copies_a_held_sessions_turns_and_only_a_janitor_holds(
     assert (await reader.load(KEY), await reader.load(SUB)) == (turns(0, 1), turn(1))
     assert [it.in_force for it in await archive.list_holds(reader)] == [True]
     report = await archive.release_sessions(janitor, ["session"])
-    assert (len(report.sessions), report.refused) == (1, {})
+    assert (len(report.sessions), report.retained) == (1, [])
     assert await open_store(places["reader"]).load(KEY) == turns(0, 1)
 
 

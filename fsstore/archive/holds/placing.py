@@ -18,7 +18,14 @@ from fsstore.archive.naming import Named, Skipped, name_all
 from fsstore.archive.progress import Meter, Progress
 from fsstore.archive.root import require_store
 from fsstore.errors import InvalidInputError
-from fsstore.formats.holds import HoldRecord, Holds, holds_on, session_digest, tenant_digest
+from fsstore.formats.holds import (
+    RECOVERED,
+    HoldRecord,
+    Holds,
+    holds_on,
+    session_digest,
+    tenant_digest,
+)
 from fsstore.formats.names import Key
 from fsstore.store import (
     FsSessionStore,
@@ -32,8 +39,6 @@ from fsstore.store import (
 from fsstore.timing import CLOCK_BLUR, TOUCH_INTERVAL
 
 logger = logging.getLogger("fsstore")
-
-LOST = "Its hold was lost with fsstore.json"
 
 
 @dataclass(slots=True)
@@ -85,7 +90,7 @@ async def hold_copies_again(repository: Repository) -> Held:
     """For when the settings were lost. A copy may be all that is left of a held session."""
     settings = await repository.settings(max_age=0)
     keys = [it for it in await repository.holds.copied("") if not settings.holds_on(it)]
-    return await place(repository, sorted(keys), [], LOST, "fsstore", even_if_absent=True)
+    return await place(repository, sorted(keys), [], RECOVERED, "fsstore", even_if_absent=True)
 
 
 async def place(
@@ -108,11 +113,11 @@ async def place(
     check_room(in_force, len(new))
     if dry_run or not (keys or tenants):
         return report
-    record_id, now = await repository.holds.new_id(), await repository.now()
-    hold = report.hold = report.hold or record_id
     if digests := {*map(session_digest, new), *map(tenant_digest, new_tenants)}:
-        record = HoldRecord(record_id, "hold", [hold], by, reason, now, new, new_tenants)
-        await write_record(repository, record)
+        record_id, now = await repository.holds.new_id(), await repository.now()
+        same = [report.hold] if report.hold else []
+        record = HoldRecord(record_id, "hold", same, by, reason, now, new, new_tenants)
+        hold = report.hold = await write_record(repository, record)
         unheld = [it for it in keys if not (even_if_absent or holds_on(in_force, it))]
         await repository.walk(unheld, _prepare)
         await repository.holds.change(
@@ -156,7 +161,8 @@ async def _stored(repository: Repository, keys: Sequence[Key]) -> list[Named]:
 
 async def with_reason(repository: Repository, in_force: Holds, reason: str) -> str | None:
     records = await repository.holds.records() if in_force else []
-    return next((it.id for it in records if it.id in in_force and it.reason == reason), None)
+    holds = (it.holds[0] for it in records if it.action == "hold" and it.reason == reason)
+    return next((it for it in holds if it in in_force), None)
 
 
 async def _prepare(session: Session) -> None:

@@ -2,14 +2,25 @@
 
 import asyncio
 import getpass
+import logging
 import socket
+from collections.abc import Collection
 from datetime import datetime
 from typing import Literal, NamedTuple
 
+from fsstore.archive.find import select
 from fsstore.archive.naming import date_of
 from fsstore.errors import ConfigurationError, InvalidInputError
-from fsstore.formats.holds import HoldRecord, session_digest, tenant_digest
-from fsstore.formats.tenants import covers
+from fsstore.formats.holds import (
+    LOST,
+    HoldHistory,
+    HoldRecord,
+    day_of,
+    session_digest,
+    tenant_digest,
+)
+from fsstore.formats.names import Key
+from fsstore.formats.tenants import covers, of_tenant
 from fsstore.store import (
     FsSessionStore,
     Repository,
@@ -18,7 +29,10 @@ from fsstore.store import (
 )
 from fsstore.timing import LOOK_VALIDITY
 
+logger = logging.getLogger("fsstore")
+
 MOST_CHARACTERS = 1000
+MISSING = "(its record is missing)"
 
 
 class HeldSession(NamedTuple):
@@ -44,11 +58,21 @@ class HoldEvent(NamedTuple):
 
 @traced
 async def list_holds(store: FsSessionStore) -> list[HoldEvent]:
-    """Every hold and release that the store has had, oldest first."""
+    """Every hold and release that the store has had, oldest first.
+
+    A hold whose record is gone has no `by`, and only the day as its time.
+    """
 
     async def job(repository: Repository) -> list[HoldEvent]:
         in_force, events = (await repository.settings(max_age=0)).holds, []
-        for it in await repository.holds.records():
+        records = await repository.holds.records()
+        for hold, unrecorded in HoldHistory(records).unrecorded(in_force).items():
+            covered = await covered_by(repository, unrecorded)
+            records.append(HoldRecord(hold, "hold", [hold], "", MISSING, day_of(hold), *covered))
+        for key in sorted(await repository.holds.lost(repository.scope or "")):
+            if covers(repository.scope, key.tenant):
+                logger.warning("%s%s is not held: %s.", key.session, of_tenant(key.tenant), LOST)
+        for it in sorted(records, key=lambda it: it.time):
             keys = [key for key in it.sessions if covers(repository.scope, key.tenant)]
             tenants = [tenant for tenant in it.tenants if covers(repository.scope, tenant)]
             digests = {*map(session_digest, keys), *map(tenant_digest, tenants)}
@@ -59,6 +83,14 @@ async def list_holds(store: FsSessionStore) -> list[HoldEvent]:
         return events
 
     return await operate(store, job)
+
+
+async def covered_by(
+    repository: Repository, digests: Collection[str]
+) -> tuple[list[Key], list[str]]:
+    """The sessions and tenants in scope that these stand for, where no record tells."""
+    keys = [it for it in await select(repository) if session_digest(it) in digests]
+    return keys, [it for it in await repository.catalog.tenants() if tenant_digest(it) in digests]
 
 
 def check_selection(store: FsSessionStore, narrowed: bool, whole_tenant: bool) -> None:
@@ -86,9 +118,9 @@ def who(by: str | None) -> str:
     return check_text("by", by)
 
 
-async def write_record(repository: Repository, record: HoldRecord) -> None:
+async def write_record(repository: Repository, record: HoldRecord) -> str:
     try:
-        await repository.holds.write(record)
+        return await repository.holds.write(record)
     except ConfigurationError as error:
         raise ConfigurationError(
             f"Nothing was changed. To {record.action} takes the rights of `fsstore lifecycle "

@@ -8,15 +8,23 @@ from fsstore.archive.find import ProjectName, When, check_ids, select
 from fsstore.archive.holds.records import (
     check_selection,
     check_text,
+    covered_by,
     let_writers_look,
     who,
     write_record,
 )
-from fsstore.archive.integrity.purging import purge_copies
+from fsstore.archive.integrity.purging import Retained, purge_copies
 from fsstore.archive.naming import Announce, Named, name_all, name_holds
 from fsstore.archive.progress import Meter, Progress
 from fsstore.errors import InvalidInputError, UnavailableError
-from fsstore.formats.holds import HoldRecord, Holds, holds_on, session_digest, tenant_digest
+from fsstore.formats.holds import (
+    HoldHistory,
+    HoldRecord,
+    Holds,
+    holds_on,
+    session_digest,
+    tenant_digest,
+)
 from fsstore.formats.names import Key
 from fsstore.formats.tenants import covers
 from fsstore.store import (
@@ -44,8 +52,8 @@ class Released:
     """Those of them that are past the TTL, and so end at once."""
     still_held: list[Named] = field(default_factory=list)
     """Another hold, or their tenant's, covers these."""
-    refused: dict[str, str] = field(default_factory=dict)
-    """Each copy that storage kept, and why."""
+    retained: list[Retained] = field(default_factory=list)
+    """Each copy that storage kept, and under which lock."""
 
 
 @traced
@@ -84,15 +92,19 @@ async def release_sessions(
         records = (
             [it for it in await repository.holds.records() if hold in it.holds] if hold else []
         )
-        if hold is not None and not records:
+        if hold is not None and not (records or hold in before):
             raise InvalidInputError(f"There is no hold '{hold}'. `fsstore holds` lists them.")
+        unrecorded = frozenset[str]()
         if narrowed or whole_tenant:
             keys = await select(repository, names, project, since=since, until=until)
             tenants = [store.tenant_name or ""] * whole_tenant
         else:
-            keys, tenants = await _ever_covered(repository, records)
+            unrecorded = HoldHistory(records).unrecorded(before).get(hold or "", unrecorded)
+            keys, tenants = await _ever_covered(repository, records, unrecorded)
         # The end of a tenant's audit is not that of a lawsuit over one of its sessions.
         digests = {*map(session_digest, () if whole_tenant else keys), *map(tenant_digest, tenants)}
+        if repository.scope is None:  # even those of which nothing is stored
+            digests |= unrecorded
 
         def lift(holds: Holds) -> Holds:
             meant = {hold} if hold else before.keys()  # and none that has been placed since
@@ -138,10 +150,10 @@ async def release_sessions(
             main = (await session.read_main()).head
             if main.started or not await session.erased_at():
                 await session.restore(main)
-            refused = await purge_copies(repository, session)
-            report.refused |= refused
+            report.retained.extend(await purge_copies(repository, session))
 
         await repository.walk(unheld, drop, on_done=meter.advance)
+        report.retained.sort(key=lambda it: (it.url, it.version or ""))
         return report
 
     return await operate(store, job, writes=not dry_run)
@@ -161,15 +173,18 @@ def _check_confirmed(report: Released, plan: Released | None) -> None:
 
 
 async def _ever_covered(
-    repository: Repository, records: Sequence[HoldRecord]
+    repository: Repository, records: Sequence[HoldRecord], unrecorded: Collection[str]
 ) -> tuple[list[Key], list[str]]:
     """The sessions and whole tenants that these name, as far as they are in scope."""
     scope = repository.scope
     keys = {key for it in records for key in it.sessions if covers(scope, key.tenant)}
-    tenants = sorted({name for it in records for name in it.tenants if covers(scope, name)})
+    tenants = {name for it in records for name in it.tenants if covers(scope, name)}
+    if unrecorded:
+        own, whole = await covered_by(repository, unrecorded)
+        keys, tenants = keys.union(own), tenants.union(whole)
     for tenant in tenants:
         keys.update(await select(repository.within(tenant)))
-    return sorted(keys), tenants
+    return sorted(keys), sorted(tenants)
 
 
 async def _free(repository: Repository, lift: Callable[[Holds], Holds], session: Session) -> None:

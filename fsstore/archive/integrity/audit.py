@@ -44,7 +44,7 @@ class Audit:
 
         logs = self._logs()
         head = self._audit_main(logs.pop(self.key.log(), []))
-        self.birth, self.active = head.birth, head.active
+        self.birth, self.active, self.is_closed = head.birth, head.active, head.closed
         self.main = self.live.get(head.folder)
         for lives in logs.values():
             self._audit_child(lives)
@@ -59,6 +59,10 @@ class Audit:
         """The newest record of an import in a live main log."""
         headers = self.main.headers if self.main else []
         return next((header.source for header in reversed(headers) if header.source), None)
+
+    def stored(self, folder: str) -> Chain:
+        """What is left of a life, even of one that has ended."""
+        return Chain(self._copies.get(folder, ()), None)
 
     def _logs(self) -> dict[str, list[Life]]:
         """The lives that are listed, and those that only a copy elsewhere tells of."""

@@ -10,14 +10,22 @@ from typing import Literal
 
 from fsstore.archive.abandoned import discard_abandoned
 from fsstore.archive.find import ProjectName, When, check_ids, select
+from fsstore.archive.holds.lost import spare_lost
 from fsstore.archive.integrity.purging import Deleted, Deletion
 from fsstore.archive.naming import Announce, Named, Skipped, name_all, name_holds
 from fsstore.archive.progress import Meter, Progress
 from fsstore.archive.projects import first_text
 from fsstore.archive.root import require_tenant
-from fsstore.errors import ConfigurationError, InvalidInputError, SessionHeldError, UnsupportedError
-from fsstore.formats.erasure import tenant_erasure_name
-from fsstore.formats.holds import tenant_digest
+from fsstore.errors import (
+    ConfigurationError,
+    DeniedError,
+    InvalidInputError,
+    SessionHeldError,
+    UnsupportedError,
+)
+from fsstore.formats.advice import command_for
+from fsstore.formats.erasure import erasure_name, tenant_erasure_name
+from fsstore.formats.holds import LOST, tenant_digest
 from fsstore.formats.names import Key, Project
 from fsstore.limits import Limits
 from fsstore.runtime import each
@@ -33,6 +41,8 @@ class Deletions:
     """Sessions that a hold keeps."""
     tenant_erasure: Literal["record", "none"] | None = None
     """Whether a whole tenant's erasure was recorded. `None` in a dry run, or if none was meant."""
+    tenantless: list[Skipped] = field(default_factory=list)
+    """Sessions with no tenant and an id of the erased tenant's. They stay, and may be its text."""
 
 
 @traced
@@ -110,6 +120,9 @@ async def delete_sessions(
             raise InvalidInputError(
                 "Several tenants have that project. Give --tenant or --no-tenant."
             )
+        if whole_tenant and repository.scope:
+            report.tenantless = await _tenantless(repository, repository.scope, keys, purge)
+        keys, lost = await spare_lost(repository, keys, project, by_name=bool(names))
         named = await name_all(repository, keys)
         # Such as a summary, or a row of the index, that has outlasted its log.
         traces = [it for it in named if it.state == "absent" and whole_tenant and not dry_run]
@@ -119,6 +132,7 @@ async def delete_sessions(
         parents = await _former_subagents(repository, named, purge)
         named += await name_all(repository, list(parents))
         named, report.held = await _spare_held(repository, named)
+        report.held += lost
         traces, _ = await _spare_held(repository, traces)
         if confirmed:
             named, report.skipped = _as_confirmed(named, confirmed)
@@ -147,7 +161,8 @@ async def delete_sessions(
                 await Deletion(repository, deleted, purge, dry_run).run(index_turn)
             except SessionHeldError as error:
                 holds = await name_holds(repository, error.holds)
-                report.held.append(Skipped.of(deleted.key, f"it has come under {holds}"))
+                reason = f"it has come under {holds}" if holds else LOST
+                report.held.append(Skipped.of(deleted.key, reason))
                 report.sessions.remove(deleted)
             finally:
                 if deleted.erasure:
@@ -165,7 +180,7 @@ async def delete_sessions(
                 for it in report.sessions
                 if it.state != "absent" or it.objects or it.purged or it.retained
             ]
-            report.skipped = await _still_live(repository)
+            report.skipped = await _still_live(repository, lost)
 
     try:
         await operate(store, job, writes=not dry_run)
@@ -219,8 +234,37 @@ async def _first_turns(repository: Repository, going: Sequence[Named]) -> list[N
     return [it for it in named if it.state != "live"]
 
 
-async def _still_live(repository: Repository) -> list[Skipped]:
-    named, _ = await _spare_held(repository, await name_all(repository, await select(repository)))
+async def _tenantless(
+    repository: Repository, tenant: str, keys: Sequence[Key], purge: bool
+) -> list[Skipped]:
+    """What an import without --tenant, or one by 0.1.0, has stored of the tenant's sessions."""
+
+    def left(key: Key) -> Skipped:
+        remove = command_for("rm", key, f"--project={key.project}", *["--purge"] * purge)
+        return Skipped.of(
+            key,
+            "is also stored with no tenant, as by an import without --tenant or by fsstore 0.1.0, "
+            f"and that stays. If it is this tenant's, run {remove}",
+        )
+
+    with suppress(DeniedError):  # a role of the tenant's own
+        others, ids = repository.without_tenant(), {it.session for it in keys}
+        if stored := await select(others, retained=purge):
+            erased = await repository.erasures.listed() or {}  # all that a prune leaves of an id
+            same = [
+                it
+                for it in stored
+                if it.session in ids or erasure_name(it._replace(tenant=tenant).log()) in erased
+            ]
+            done = ("absent",) if purge else ("absent", "retained")
+            return [left(it.key) for it in await name_all(others, same) if it.state not in done]
+    return []
+
+
+async def _still_live(repository: Repository, lost: Sequence[Skipped]) -> list[Skipped]:
+    spared = {(it.project, it.session) for it in lost}
+    keys = [it for it in await select(repository) if (it.project, it.session) not in spared]
+    named, _ = await _spare_held(repository, await name_all(repository, keys))
     reason = "it has been begun since the tenant's sessions were named"
     return [Skipped.of(it.key, reason) for it in named if it.state == "live"]
 

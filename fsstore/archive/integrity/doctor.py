@@ -14,6 +14,7 @@ from fsstore.backends.versions import Protection, Version
 from fsstore.errors import ConfigurationError, FsStoreError, RejectedError
 from fsstore.formats.erasure import erasures_prefix
 from fsstore.formats.features import TENANTS
+from fsstore.formats.holds import LOST, UNRECORDED
 from fsstore.formats.names import (
     HOLDS,
     ROOT_RECORD,
@@ -24,6 +25,7 @@ from fsstore.formats.names import (
     sessions_prefix,
     summaries_prefix,
 )
+from fsstore.formats.tenants import covers
 from fsstore.store import PROBES, FsSessionStore, Repository, operate, queued_on_disk, traced
 from fsstore.store.raw import context_of
 
@@ -122,8 +124,20 @@ async def _examine(repository: Repository) -> list[Check]:
         return [*checks, Check("lifecycle", url, "error", str(error))]
     if tenant and not (await repository.settings()).features.has(TENANTS):
         checks.append(Check("tenants", url, "warning", _NO_TENANTS))
+    checks += (Check("holds", url, "error", it) for it in await _hold_faults(repository))
     lifecycle = [Check("lifecycle", url, level, message) for level, message in findings]
     return checks + (lifecycle or [Check("lifecycle", url, "ok")])
+
+
+async def _hold_faults(repository: Repository) -> list[str]:
+    scope = repository.scope
+    try:
+        lost = [it for it in await repository.holds.lost(scope or "") if covers(scope, it.tenant)]
+        faults = [UNRECORDED.format(it) for it in await repository.holds.unrecorded()]
+    except FsStoreError as error:
+        return [str(error)]
+    more = f" So it is with {len(lost) - 1:,} more." * (len(lost) > 1)
+    return faults + [f"{it.session} is not held: {LOST}.{more}" for it in sorted(lost)[:1]]
 
 
 async def _try_features(repository: Repository, logs: "_Trial", summaries: "_Trial") -> list[Check]:

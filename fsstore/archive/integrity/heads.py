@@ -13,6 +13,7 @@ from tempfile import NamedTemporaryFile
 from typing import Any, NamedTuple
 
 from fsstore.archive.integrity.audit import Audit
+from fsstore.archive.integrity.chain import Chain
 from fsstore.archive.integrity.flaws import Flaw, Status
 from fsstore.errors import InvalidInputError
 from fsstore.formats.names import SETTINGS, Key, folder_of, log_of, parse_log
@@ -53,9 +54,13 @@ def heads_of(audit: Audit) -> Iterator[Head]:
             yield Head(folder, first, last, digest, audit.active, days)
 
 
-def contradictions(audit: Audit, saved: Iterable[Head]) -> Iterator[Flaw]:
+def contradictions(audit: Audit, saved: Iterable[Head], held_since: float | None) -> Iterator[Flaw]:
+    """A hold stops the clock: a session may have expired before it, and never under it."""
     for head in saved:
-        if reason := _contradiction(audit, head):
+        # A hold ends a session that has expired, and keeps all that was there.
+        is_kept = audit.is_closed and _is_in(audit.stored(head.folder), head)
+        at = audit.now if held_since is None or is_kept else held_since
+        if reason := _contradiction(audit, head, at):
             yield Flaw.of(audit.key, head.folder, reason, "none", span=(head.first, head.last))
 
 
@@ -63,7 +68,7 @@ def weigh_revision(audit: Audit, revision: Flaw, saved: Iterable[Head]) -> Flaw:
     """A revision or a redaction fails, unless a head was saved with it in the chain."""
     folder = folder_of(revision.name)
     later = (it for it in saved if it.folder == folder and revision.last <= it.last)
-    if any(_is_in_chain(audit, it) for it in later):
+    if any(_is_in(audit.live.get(folder), it) for it in later):
         return revision
     status: Status = "damaged" if revision.status == "revised" else "redacted"
     return revision._replace(reason=f"{revision.reason}, since heads were saved", status=status)
@@ -77,15 +82,15 @@ def retention_changes(saved: Sequence[Head], ttl_days: int | None) -> Iterator[F
         yield Flaw("", "", SETTINGS, reason, "none", "damaged" if shorter else "noted")
 
 
-def _contradiction(audit: Audit, head: Head) -> str | None:
+def _contradiction(audit: Audit, head: Head, at: float) -> str | None:
     chain, since = audit.live.get(head.folder), "since its head was saved"
-    if chain and _is_in_chain(audit, head):
+    if chain and _is_in(chain, head):
         whole = any(first <= head.first and head.last <= last for first, last in chain.runs())
         return None if whole else f"has lost segments {since}"
-    if _may_have_expired(audit, head):
+    if _may_have_expired(audit, head, at):
         # 0.1.0's heads go by the TTL of today. One that was declared and taken back is no excuse.
         days = audit.settings.ttl_days if head.ttl_days is None else head.ttl_days
-        if days and head.active < audit.now - days * DAY:
+        if days and head.active < at - days * DAY:
             return None
         return f"has expired under a TTL that was changed {since}"
     if chain is None:
@@ -93,17 +98,16 @@ def _contradiction(audit: Audit, head: Head) -> str | None:
     return f"has been {'rewritten' if head.last in chain.segments else 'shortened'} {since}"
 
 
-def _is_in_chain(audit: Audit, head: Head) -> bool:
-    chain = audit.live.get(head.folder)
+def _is_in(chain: Chain | None, head: Head) -> bool:
     copy = chain.segments.get(head.last) if chain else None
     return copy is not None and copy.digest == head.digest
 
 
-def _may_have_expired(audit: Audit, head: Head) -> bool:
+def _may_have_expired(audit: Audit, head: Head, at: float) -> bool:
     """Whether nothing shows that the session which was saved has been active since the horizon."""
     first = audit.main.segments.get(0) if audit.main else None
     begun_again = first is not None and first.header.time > head.active
-    return head.active < audit.horizon and (audit.main is None or begun_again)
+    return head.active < audit.settings.horizon(at) and (audit.main is None or begun_again)
 
 
 def _ttl(days: int | None) -> str:

@@ -202,17 +202,32 @@ class Deletion:
                 report.soft_deleted += 1
 
 
-async def purge_copies(repository: Repository, session: Session) -> dict[str, str]:
+async def purge_copies(repository: Repository, session: Session) -> list[Retained]:
     """Remove what a hold has left, with the old versions, which no rule would ever take.
 
-    Returns what storage refused, by URL.
+    Returns what storage kept.
     """
     storage, prefix = context_of(repository).originals, copy_name(session.key.folder)
-    refused = await session.drop_copies()
-    if (history := History.of(storage)) and (await repository.retention.protection()).versioned:
-        place = _Place(storage, history, prefix, [it async for it in history.walk(prefix)], {})
-        refused |= {it.name: why for it, why in (await _purge(place, whole=False))[1].items()}
-    return {storage.locate(name): reason for name, reason in refused.items()}
+    refused, refusals = await session.drop_copies(), dict[Version, str]()
+    versioned = (await repository.retention.protection()).versioned
+    if (history := History.of(storage)) and (versioned or refused):
+        versions = [it async for it in history.walk(prefix)]
+        if versioned:
+            _, refusals = await _purge(_Place(storage, history, prefix, versions, {}), whole=False)
+        refusals |= {
+            it: refused.pop(it.name) for it in versions if it.current and it.name in refused
+        }
+    retained = [Retained(storage.locate(name), None, reason) for name, reason in refused.items()]
+
+    async def look(version: Version) -> None:
+        url, version_id = storage.locate(version.name), None if version.current else version.id
+        if lock := await repository.retention.lock_of(version):
+            retained.append(Retained(url, version_id, "locked", lock.until, lock.held, lock.name))
+        else:
+            retained.append(Retained(url, version_id, refusals[version]))
+
+    await each(look, refusals, width=16)
+    return retained
 
 
 async def _purge(place: _Place, *, whole: bool) -> tuple[set[Version], dict[Version, str]]:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from fsstore.archive.find import (
@@ -26,8 +27,9 @@ from fsstore.archive.integrity.heads import (
 from fsstore.archive.integrity.revised import find_revisions
 from fsstore.archive.progress import Meter, Progress
 from fsstore.archive.projects import of_directory
-from fsstore.errors import InvalidInputError, UnsupportedError
-from fsstore.formats.names import Key, Project, copy_name
+from fsstore.errors import DamagedLogError, InvalidInputError, UnsupportedError
+from fsstore.formats.holds import UNRECORDED, HoldHistory, day_of
+from fsstore.formats.names import HOLDS, Key, Project, copy_name
 from fsstore.formats.tenants import covers
 from fsstore.runtime import each
 from fsstore.store import FsSessionStore, Repository, Session, operate, traced
@@ -49,6 +51,8 @@ class Verification:
     """Storage would not show old versions, so a hidden end of a log may have been missed."""
     forgiven: list[Flaw] = field(default_factory=list)
     """What has changed since the heads in `replacing`, and would pass once these are saved."""
+    none_found: bool = False
+    """Not even a marker is here of any session whose heads were checked, as under a wrong URL."""
 
     @property
     def ok(self) -> bool:
@@ -114,6 +118,8 @@ class _Run:
         self._accepted: set[Key] = set()
         self._checked: set[Key] = set()
         self._versioned: set[Key] = set()
+        self._traced: set[Key] = set()
+        self._history: HoldHistory | None = None
         self._summaries: dict[Project, dict[str, Fingerprint]] = {}
         """By project and session. The index of each of these projects is checked."""
 
@@ -128,12 +134,18 @@ class _Run:
         settings = await context_of(self._repository).settings(max_age=0)
         keys = await self._select(names, project)
         self._accepted = {_the_one(name, keys) for name in accepted}
+        if settings.holds and (self._saved or self._replaced):
+            with suppress(DamagedLogError):  # which is reported below
+                self._history = await self._repository.holds.history()
         meter = Meter(progress, len(keys))
         await self._repository.walk(sorted(keys), self._visit, on_done=meter.advance)
         await each(self._check_index, self._summaries, width=4)
 
         if not (names or project or self._period.bounded):
             report.flaws += await _unheld_copies(self._repository)
+            report.flaws += await _missing_records(self._repository)
+        sought = self._checked & self._saved.keys()
+        report.none_found = bool(sought) and sought.isdisjoint(self._traced)
         checked = [head for key in self._checked for head in self._heads_of(key)]
         report.flaws += retention_changes(checked, settings.ttl_days)
         replaced = [head for key in self._checked for head in self._replaced.get(key, ())]
@@ -182,7 +194,7 @@ class _Run:
             *(self._changes(audit, revisions) if self._saved else revisions),
         )
         if replaced := self._replaced.get(key):
-            report.forgiven += contradictions(audit, replaced)
+            report.forgiven += contradictions(audit, replaced, self._held_since(audit))
             report.forgiven += (weigh_revision(audit, it, replaced) for it in revisions)
         if audit.main and (key in self._versioned or len(audit.evidence.lives) > len(audit.live)):
             report.flaws += await _earlier_lives(session)
@@ -192,6 +204,8 @@ class _Run:
                 report.flaws.append(Flaw.of(key, name, reason, "restore"))
         report.heads += heads_of(audit)
         self._checked.add(key)
+        if audit.evidence.lives or audit.evidence.summary or audit.main:
+            self._traced.add(key)
         seen = self._summaries.setdefault(Project.of(key), {})
         if audit.evidence.summary:
             seen[key.session] = fingerprint_of(audit.evidence.summary)
@@ -199,11 +213,18 @@ class _Run:
     def _changes(self, audit: Audit, revisions: list[Flaw]) -> list[Flaw]:
         """What saved heads say of a session. Only this can be accepted by name, never damage."""
         heads = self._heads_of(audit.key)
-        flaws = [*contradictions(audit, heads)]
+        flaws = [*contradictions(audit, heads, self._held_since(audit))]
         flaws += (weigh_revision(audit, revision, heads) for revision in revisions)
         if audit.key in self._accepted:
             return [it._replace(status="accepted") if it.is_failure else it for it in flaws]
         return flaws
+
+    def _held_since(self, audit: Audit) -> float | None:
+        """Without a record, the earliest that it can have been."""
+        if not (holds := audit.settings.holds_on(audit.key)):
+            return None
+        recorded = self._history.held_since(audit.key) if self._history else None
+        return recorded or min(map(day_of, holds))
 
     def _heads_of(self, key: Key) -> list[Head]:
         return [head.allowing(self._accept_ttl) for head in self._saved.get(key, ())]
@@ -227,6 +248,14 @@ async def _unheld_copies(repository: Repository) -> list[Flaw]:
         for key in keys
         if covers(repository.scope, key.tenant) and not settings.holds_on(key)
     ]
+
+
+async def _missing_records(repository: Repository) -> list[Flaw]:
+    try:
+        reasons = [UNRECORDED.format(it) for it in await repository.holds.unrecorded()]
+    except DamagedLogError as error:
+        reasons = [str(error)]
+    return [Flaw("", "", HOLDS, it, "none", "incomplete") for it in reasons]
 
 
 async def _unpreserved(session: Session) -> list[Flaw]:

@@ -9,6 +9,7 @@ from functools import partial
 from itertools import filterfalse
 
 from fsstore.archive.find import ProjectName, When, check_ids, select
+from fsstore.archive.holds.lost import spare_lost
 from fsstore.archive.integrity.purging import Retained
 from fsstore.archive.integrity.traces import Trace, Tracer, Traces
 from fsstore.archive.naming import Named, Skipped, by_key, name, name_holds
@@ -116,7 +117,8 @@ async def redact(
             for given in (it for it in names if not re.fullmatch(r"[0-9a-f-]{1,36}", it)):
                 message = message.replace(repr(given), "of an id that was given after the text")
             raise InvalidInputError(message) from None
-        run = _Run(repository, secret, Meter(progress, len(keys)))
+        keys, lost = await spare_lost(repository, keys, project, by_name=bool(names))
+        run = _Run(repository, secret, Meter(progress, len(keys)), lost)
         found = await run.survey(keys)
         if confirmed:
             found = run.confine(found, confirmed)
@@ -129,10 +131,12 @@ async def redact(
 
 
 class _Run:
-    def __init__(self, repository: Repository, secret: Secret, meter: Meter) -> None:
+    def __init__(
+        self, repository: Repository, secret: Secret, meter: Meter, skipped: list[Skipped]
+    ) -> None:
         self._repository, self._secret, self._meter = repository, secret, meter
         self._tracer = Tracer(repository, secret)
-        self._report, self._sessions = Redacted(), dict[Key, RedactedSession]()
+        self._report, self._sessions = Redacted(skipped=skipped), dict[Key, RedactedSession]()
         self._stored = set[Key]()
         self._refused: dict[tuple[str, object], str] = {}
 
