@@ -93,6 +93,7 @@ async def rm(
     destroying.warn_of_skipped(report.held, "Only `fsstore release` lifts that.")
     undone = any(it.retained or it.erasure == "none" for it in report.sessions)
     undone |= report.tenant_erasure == "none"
+    undone |= bool(report.tenantless)
     return Exit.ATTENTION if undone or report.skipped or report.held else Exit.OK
 
 
@@ -102,6 +103,7 @@ def _print_json(report: "Deletions") -> None:
     only = chosen[0] if len(chosen) == 1 else None
     top = output.fields_of(only) if only else {}
     top |= {"tenant_erasure": report.tenant_erasure} if report.tenant_erasure else {}
+    top |= {"tenantless": report.tenantless} if report.tenantless else {}
     output.print_json(
         {**top, "sessions": report.sessions, "skipped": report.skipped, "held": report.held}
     )
@@ -162,6 +164,8 @@ def _describe(cause: str, kept: "list[Retained]") -> str:
 
 
 def _warn_of_copies(report: "Deletions") -> None:
+    for it in report.tenantless:
+        output.warn(f"{it.session} {it.reason}.")
     for deleted in report.sessions:
         for project in deleted.copies:
             output.warn(

@@ -264,7 +264,8 @@ async def test_a_tenant_is_erased_whole_and_nothing_keeps_even_its_name(bucket):
     assert ("project of tenant 'ann'" in ran.out, bucket.objects) == (True, before)
     for _ in range(2):
         ran = fsstore("rm", "--tenant", "ann", "--all", "--yes", "--json", on=bucket)
-        assert (ran.code, ran.json["tenant_erasure"]) == (0, "record")
+        assert (ran.code, ran.json["tenant_erasure"], ran.json["skipped"]) == (1, "record", [])
+        assert [(it["session"], it["tenant"]) for it in ran.json["tenantless"]] == [("session", "")]
         assert not any(holds(bucket, f"{word} ann") for word in ("by", "of"))
     assert others.items() <= bucket.objects.items()
     for _ in range(2):
@@ -277,6 +278,7 @@ async def test_a_tenant_is_erased_whole_and_nothing_keeps_even_its_name(bucket):
 
 def test_an_erasure_keeps_out_what_the_tenant_had_not_yet_archived(root, tmp_path):
     write(tmp_path / "laptop", messages(1, 2))
+    fsstore("rm", "session", "--no-tenant", "--yes", on=root)
     assert fsstore("rm", "--tenant", "ann", "--all", "--yes", on=root).code == 0
     for words, imported in (["ann"], 0), (["cy"], 1), (["ann", "--force"], 1):
         ran = fsstore("import", tmp_path / "laptop", "--json", "--tenant", *words, on=root)
@@ -369,3 +371,21 @@ def test_the_last_messages_of_a_damaged_session_are_shown_with_advice_for_its_te
     ran = fsstore("show", "session", "--tenant", "ann", "--last", "2", on=root)
     assert (ran.code, "said by ann" in ran.out, advised in ran.err) == (1, True, True)
     assert advised in fsstore("verify", on=root).err
+
+
+async def test_an_erasure_names_what_is_stored_of_its_ids_with_no_tenant(bucket):
+    async with bucket.store() as store:
+        await store.tenant("cy").append(KEY, turn(0))
+        await store.append({**KEY, "session_id": "unrelated"}, turn(0))
+    erase = "rm", "--tenant", "cy", "--all", "--purge", "--yes", "--json"
+    assert fsstore(*erase, on=bucket).code == 0
+    async with bucket.store() as store:
+        await store.append(KEY, turn(0, "secret"))
+    for _ in "while it has a marker", "once only its erasure record is left":
+        ran = fsstore(*erase, on=bucket)
+        assert (ran.code, [it["session"] for it in ran.json["tenantless"]]) == (1, ["session"])
+        age(bucket, 8)
+        assert fsstore("prune", "--yes", on=bucket).code == 0
+    advised = ran.err.partition("run `fsstore ")[2].partition("`")[0]
+    assert fsstore(*advised.split(), "--yes", on=bucket).code == 0
+    assert (fsstore(*erase, on=bucket).code, holds(bucket, "secret")) == (0, False)
