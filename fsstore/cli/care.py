@@ -70,7 +70,12 @@ async def verify(
         fields = "ok", "sessions", "objects", "size", "flaws", "versions_denied"
         output.print_json({name: getattr(report, name) for name in fields})
     else:
-        _print_verification(report, against=bool(heads))
+        _print_verification(report, against=bool(heads) and not report.none_found)
+    if report.none_found and not report.ok:
+        output.warn(
+            f"{store.url} has no trace of any session whose heads were checked. Check --store, and "
+            f"that {against} is this store's. If both are right, those sessions have been removed."
+        )
     if save and report.ok:
         archive.save_heads(save, report.heads)
         for flaw in report.forgiven:

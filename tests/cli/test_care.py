@@ -7,6 +7,7 @@ from fsstore import FsSessionStore, InvalidInputError
 from fsstore.archive import save_heads
 from tests.archive.agent_files import SESSION, messages, write, write_whole_session
 from tests.cli import fsstore
+from tests.released import Released
 from tests.store.helpers import SIDECAR, fill, segment, turn
 
 
@@ -151,3 +152,36 @@ def test_an_accepted_loss_is_always_shown(tmp_path, lost):
     for words in readers:
         ran = fsstore(*words, on=store)
         assert (ran.code, "A repair accepted the loss" in ran.err) == (0, True)
+
+
+@pytest.mark.parametrize("there", ["nothing", "another store", "a wiped store"])
+def test_heads_of_which_nothing_is_found_fail_and_point_at_the_url(root, tmp_path, there):
+    heads, place = tmp_path / "heads.json", tmp_path / "typo"
+    fsstore("verify", "--save", heads, on=root)
+    if there == "another store":
+        fsstore("import", write(tmp_path / "agent", messages(1, 2)), on=place)
+    elif there == "a wiped store":
+        for folder in "sessions", "summaries":
+            shutil.rmtree((place := root) / folder)
+    ran = fsstore("verify", "--against", heads, on=place)
+    assert (ran.code, "Check --store" in ran.err, "--accept" in ran.err) == (1, True, False)
+
+
+def test_a_deleted_session_is_no_sign_of_a_wrong_url(root, tmp_path):
+    fsstore("verify", "--save", heads := tmp_path / "heads.json", on=root)
+    fsstore("rm", "session", "--yes", on=root)
+    ran = fsstore("verify", "--against", heads, on=root)
+    assert (ran.code, "Check --store" in ran.err, "--accept" in ran.err) == (1, False, True)
+
+
+def test_verify_names_an_old_host_as_the_cause_of_an_unfinished_import(tmp_path):
+    write_whole_session(tmp_path / "agent")
+    fsstore("root", "enable", "tenants", on=(root := tmp_path / "store"))
+    script = f"""
+        try:
+            asyncio.run(archive.import_paths(store, [{str(tmp_path / "agent")!r}]))
+        except FsStoreError:
+            pass
+    """
+    Released("0.1.0", tmp_path).run(script, root)
+    assert "did not finish. A host on fsstore 0.1.0" in fsstore("verify", on=root).out

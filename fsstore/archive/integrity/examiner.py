@@ -29,6 +29,12 @@ from fsstore.timing import SETTINGS_VALIDITY
 
 MOST_PASSES = 5
 
+_OLD_HOST = (
+    " A host on fsstore 0.1.0 leaves this: it stores a session's start, with no tenant, and then "
+    "refuses the store. Upgrade any such host. If the session is a tenant's, remove this one with "
+    "`fsstore rm --no-tenant`."
+)
+
 Fingerprint = tuple[str, int]
 """A sidecar's version, and a hash of what it said."""
 
@@ -141,7 +147,10 @@ async def _missing_parts(session: Session, audit: Audit, listing: SessionListing
         return []  # the import's last record may be in what is damaged
     shortfall = await shortfall_of(session, audit.source, audit.birth, listing)
     if shortfall:
-        return [Flaw.of(key, key.folder, it, "import", "incomplete") for it in shortfall.problems]
+        problems = shortfall.problems
+        if shortfall.unfinished and any(audit.settings.features) and not key.tenant:
+            problems[0] += _OLD_HOST
+        return [Flaw.of(key, key.folder, it, "import", "incomplete") for it in problems]
     logs = (parsed[0] for life in listing.lives if (parsed := parse_log(life.log)))
     unstored = audit.evidence.mentions[folder].unstored(logs)
     flaws = [Flaw.of(key, key.folder, it, "import", "noted") for it in unstored]
