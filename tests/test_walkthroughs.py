@@ -25,7 +25,7 @@ def walk(tmp_path):
     (tmp_path / "leaked.txt").write_text(f"{SECRET}\n")
     env = os.environ | {"FSSTORE_URL": str(tmp_path / "store"), "ID": SESSION}
     env |= {"CLAUDE_CONFIG_DIR": str(tmp_path / "claude"), "PYTHONPATH": str(DOCS.parent)}
-    env |= {"HOME": str(tmp_path / "home")}
+    env |= {"HOME": str(tmp_path / "home"), "SUMMARIES": str(tmp_path / "work")}
 
     def run(line):
         command = "sh", "-c", f'fsstore() {{ "$0" -m fsstore "$@"; }}; {line}', sys.executable
@@ -55,8 +55,10 @@ def test_never_losing_a_session(walk, tmp_path):
     assert tree(tmp_path / "home" / ".claude") == tree(tmp_path / "claude")
 
 
-def test_keeping_an_archive(walk):
+def test_keeping_an_archive(walk, tmp_path):
     assert "Acme rounding" in walk(page="archive.md")
+    assert tree(tmp_path / "work" / "summaries")
+    assert not (tmp_path / "store" / "summaries").exists()
 
 
 async def test_a_legal_hold(walk, tmp_path):

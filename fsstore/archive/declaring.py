@@ -4,6 +4,7 @@ import logging
 from typing import NamedTuple
 
 from fsstore.archive.holds.placing import hold_copies_again
+from fsstore.archive.root import check_start
 from fsstore.errors import InvalidInputError
 from fsstore.formats.features import HOLDING, REDACTING, TENANTS
 from fsstore.store import FsSessionStore, Repository, operate, traced
@@ -39,6 +40,7 @@ async def enable_feature(store: FsSessionStore, name: str, *, dry_run: bool = Fa
         raise InvalidInputError(f"There is no feature '{name}'. Choose from {', '.join(FEATURES)}.")
 
     async def job(repository: Repository) -> bool:
+        await check_start(repository, strict=True)
         if dry_run:
             return not (await repository.settings(max_age=0)).features.has(FEATURES[name])
         changed = await repository.require(FEATURES[name])

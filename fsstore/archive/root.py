@@ -1,11 +1,15 @@
 """Whether there is a store at a URL, and what its roots say of it."""
 
+import logging
+from contextlib import suppress
 from typing import NamedTuple
 
-from fsstore.errors import ConfigurationError
+from fsstore.errors import ConfigurationError, DeniedError
 from fsstore.formats.features import TENANTS
 from fsstore.formats.tenants import of_tenant
 from fsstore.store import FsSessionStore, Repository, operate, traced
+
+logger = logging.getLogger("fsstore")
 
 
 class RootInfo(NamedTuple):
@@ -52,6 +56,29 @@ async def require_tenant(view: FsSessionStore, *, even_if_empty: bool) -> None:
 
     if not await operate(view, job, confirm=False):
         raise ConfigurationError(f"{view.url} holds no sessions. Check --store.")
+
+
+async def check_start(repository: Repository, *, strict: bool) -> None:
+    """Before a command that may begin a store, whose summaries a lock would then keep unasked.
+
+    Version 0.1.0 allowed that, so what it could do is not `strict`, and only warns.
+    """
+    location = await repository.roots.locate()
+    if repository.roots.given or location.has_record or location.is_unknown:
+        return
+    if not (await repository.retention.protection()).locks:
+        return
+    with suppress(DeniedError):  # as under a role that was made for summaries elsewhere
+        if await repository.roots.holds_store(emptied_too=True):
+            return
+    message = (
+        f"{repository.url} has a lock, which would keep every state of a new store's summaries, "
+        "with their titles. Give --summaries-store (summaries_url) in a bucket with none, or run "
+        "`fsstore root set --here` to keep them under the lock."
+    )
+    if strict:
+        raise ConfigurationError(f"Nothing was written. {message}")
+    logger.warning(message)
 
 
 @traced

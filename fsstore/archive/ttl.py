@@ -19,7 +19,9 @@ from fsstore.archive.find import select
 from fsstore.archive.lifecycle import judge_lock, targets
 from fsstore.archive.naming import Announce, Named, by_key, name
 from fsstore.archive.progress import Meter, Progress
+from fsstore.archive.root import check_start
 from fsstore.errors import ConfigurationError, InvalidInputError, UnavailableError
+from fsstore.formats.holds import LOST
 from fsstore.formats.names import Project
 from fsstore.formats.settings import Settings
 from fsstore.store import (
@@ -77,9 +79,10 @@ async def apply_ttl(
     longer one before it. Given a dry run's report as `confirmed`, it changes nothing if a session
     would expire that this does not name.
     """
-    return await operate(
-        store,
-        lambda repository: apply_repository(
+
+    async def job(repository: Repository) -> TtlChange:
+        await check_start(repository, strict=False)
+        return await apply_repository(
             repository,
             days,
             skip_rules=skip_rules,
@@ -87,9 +90,9 @@ async def apply_ttl(
             confirmed=confirmed,
             announce=announce,
             progress=progress,
-        ),
-        writes=not dry_run,
-    )
+        )
+
+    return await operate(store, job, writes=not dry_run)
 
 
 async def apply_repository(
@@ -107,6 +110,10 @@ async def apply_repository(
         raise InvalidInputError(
             "One TTL serves all of a store's tenants. Apply it to the whole store, without "
             "--tenant or --no-tenant."
+        )
+    if days and (lost := await repository.holds.lost("")):
+        raise ConfigurationError(
+            f"The TTL was not applied, as it could end {min(lost).session}: {LOST}."
         )
     old, version = await repository.read_settings()
     misdated = old.is_misdated(await repository.now())

@@ -4,8 +4,11 @@ import shutil
 
 import pytest
 
+from fsstore.templates import render
 from tests.archive.agent_files import SESSION, messages, tree, write
+from tests.archive.integrity.helpers import all_versions
 from tests.cli import fsstore
+from tests.servers.minio import as_user
 
 
 @pytest.fixture
@@ -149,3 +152,29 @@ def test_no_store_is_begun_in_one_of_anothers_folders(store, transcript, part):
         ran = fsstore(*words, on=store / part)
         assert (ran.code, f"is a part of the store {store}." in ran.err) == (3, True)
     assert tree(store) == before
+
+
+@pytest.mark.needs("mc")
+@pytest.mark.places("minio")
+@pytest.mark.parametrize("role", ["admin", "janitor"])
+def test_no_store_with_tenants_is_begun_with_its_summaries_under_a_lock_unasked(
+    locked, s3, transcript, role
+):
+    policy = render("janitor", locked.url, summaries_url="s3://work/agents").document
+    place = as_user(locked, policy) if role == "janitor" else locked
+    for words in ("root", "enable", "tenants"), ("import", transcript, "--tenant", "ann"):
+        ran = fsstore(*words, on=place)
+        assert (ran.code, "--summaries-store" in ran.err, "set --here" in ran.err) == (
+            3,
+            True,
+            True,
+        )
+    assert all_versions(s3, locked) == ([], [])
+    assert fsstore("root", "set", "--here", on=locked).code == 0
+    assert fsstore("root", "enable", "tenants", on=locked).code == 0
+
+
+@pytest.mark.places("minio")
+def test_what_0_1_0_could_begin_under_a_lock_is_begun_with_a_warning(locked, transcript):
+    first, second = (fsstore("import", transcript, on=locked) for _ in range(2))
+    assert (first.code, "set --here" in first.err, "set --here" in second.err) == (0, True, False)

@@ -30,6 +30,7 @@ from fsstore.archive.layout import Agent
 from fsstore.archive.notice import Notice
 from fsstore.archive.progress import Meter, Progress
 from fsstore.archive.projects import check_project, directories
+from fsstore.archive.root import check_start
 from fsstore.errors import InvalidInputError
 from fsstore.formats.features import TENANTS
 from fsstore.formats.names import Key, Project
@@ -79,6 +80,7 @@ async def import_paths(
 
     async def run(repository: Repository) -> ImportReport:
         report, tenant = ImportReport(), repository.scope or ""
+        await check_start(repository, strict=bool(tenant))
         finder = Finder(report, await _host_clock(repository), tenant)
         return await job.run(repository, await asyncio.to_thread(find, finder), report)
 
@@ -117,6 +119,8 @@ async def import_store(
         repository, origin = await _pair(repository, origin)
         await origin.settings(max_age=0)  # its holds
         keys = [] if source == store else await select(origin)
+        has_tenants = bool(repository.scope) or any(it.tenant for it in keys)
+        await check_start(repository, strict=has_tenants)
         parted = []
         if source == store or not (keys or origin.scope):
             clock = await _host_clock(origin)
