@@ -129,21 +129,19 @@ class HoldRegister:
         context = self._context
         root = (await context.roots.locate()).theirs.record
         store = root.id if root else context.logs.backend.url
-        releases = (it for it in await self.records() if it.action == "release")
-        released = {hold for it in releases for hold in it.holds}
         in_force = (await context.settings()).holds
         for number in count():
             hold = record_id(record.time, sha256(f"{store} {number}".encode()).hexdigest())
-            first = record._replace(id=hold, holds=[hold])
-            if hold in released or hold in in_force:
-                found = await self.record(hold) if hold in in_force else None
-            elif await context.mutable.put(record_name(hold), encode_record(first)):
+            first, name = record._replace(id=hold, holds=[hold]), record_name(hold)
+            if hold not in in_force and await context.mutable.put(name, encode_record(first)):
                 return hold, True
-            else:
-                found = await self.record(hold)
-            if found and found.holds == [hold] and found.reason == record.reason:
+            found = await self.record(hold)
+            if found and found.reason == record.reason and not await self._was_released(hold):
                 break
         return hold, found == first  # a lost reply looks like a conflict
+
+    async def _was_released(self, hold: str) -> bool:
+        return any(it.action == "release" and hold in it.holds for it in await self.records())
 
     async def _copied(self, prefix: str) -> set[Key]:
         with suppress(DeniedError):
