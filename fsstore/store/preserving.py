@@ -121,14 +121,18 @@ async def compare(logs: SessionLogs, *, mend: bool) -> dict[str, str]:
             if mend:
                 await context.copies.put(obj.name, original.data, copy.version)
 
-    await each(
-        check, [it for life in originals for it in life.objects if it.name in copied], width=8
-    )
+    twins = [it for life in originals for it in _before_end(life) if it.name in copied]
+    await each(check, twins, width=8)
     if bereft := await _only_copied(logs, copies, originals):
         found |= {life.folder: "lacks segments that only its held copy has" for life in bereft}
         if mend:
             await _copy(context.copies, context.originals, _lacking(bereft, originals))
     return found
+
+
+def _before_end(life: Life) -> list[LogObject]:
+    """A life is deleted and swept, and a slow create then lands where a copied segment was."""
+    return [it for it in life.objects if not (life.marker and it.modified > life.marker.modified)]
 
 
 async def _only_copied(logs: SessionLogs, copies: list[Life], originals: list[Life]) -> list[Life]:

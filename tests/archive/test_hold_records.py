@@ -12,7 +12,7 @@ from tests.archive.integrity.helpers import contents, flaws, flip, stock
 from tests.archive.test_holding import OTHER, before_write, hold, outlast_rule, with_ttl
 from tests.cli import fsstore
 from tests.servers.gcs import Gcs, gcs_server
-from tests.store.helpers import KEY, MAIN, SUB, fill, holds, segment, turn, turns
+from tests.store.helpers import KEY, MAIN, SUB, fill, holds, resealed, segment, turn, turns
 
 WAY_BACK = "fsstore root enable holds"
 
@@ -145,6 +145,27 @@ async def test_originals_that_no_rule_explains_are_missed_and_put_back(bucket, t
     await job(bucket.store())
     assert set(before) <= set(bucket.names("sessions/"))
     assert await flaws(bucket.store()) == []
+
+
+@pytest.mark.parametrize("deleted", [False, True])
+async def test_only_a_create_after_the_delete_may_be_of_another_log_than_its_copy(bucket, deleted):
+    await stock(bucket)
+    [name] = [it for it in bucket.names("agent-1/") if it.endswith("0000000000.jsonl")]
+    if deleted:
+        bucket.refusal = "not now"
+        with pytest.raises(ConfigurationError):
+            await bucket.store().delete(SUB)
+        bucket.refusal = None
+    await hold(bucket.store())
+    age(bucket, 1)
+    copy = bucket.objects.pop(name).data
+    bucket.put(name, resealed(copy, birth="another"), None)
+    if deleted:
+        assert (await hold(bucket.store())).incomplete == []
+    else:
+        with pytest.raises(ConfigurationError, match="an earlier session"):
+            await hold(bucket.store())
+    assert bucket.objects[name.replace("sessions/", "held/")].data == copy
 
 
 @pytest.mark.parametrize("held", ["while stored", "with no record", "by tenant, once gone"])
