@@ -150,7 +150,7 @@ async def test_on_gcs_the_idle_rules_of_0_1_0_go_and_nothing_is_waited_for(open_
         await apply_ttl(store, 30)
     assert gcs.rules[:2] == theirs
     assert [rule["action"]["type"] for rule in gcs.rules[2:]] == ["Delete"] * 4
-    lock, rules = ["GET"], ["GET", "GET", "PATCH"]
+    lock, rules = ["GET"] * 2, ["GET", "GET", "PATCH"]  # once for the summaries, once for the TTL
     assert (gcs.calls, caplog.records) == (lock + rules, [])
 
 
