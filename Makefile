@@ -11,7 +11,7 @@ export PATH := $(CURDIR)/.tools/conda/bin:$(CURDIR)/.tools/node_modules/.bin:$(P
 .PHONY: test lint demo bench clean
 
 test: lint $(AZURITE)
-	$(BIN)/pytest -n 2 -rs $(ARGS)
+	$(BIN)/pytest -n auto --dist worksteal -rs $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

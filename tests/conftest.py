@@ -55,6 +55,12 @@ def pytest_configure(config):
         scrub_environment()
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """Tests also wait, so one more than the cores. Each worker starts servers of its own."""
+    return min((os.cpu_count() or 1) + 1, 8)
+
+
 def pytest_collection_finish():
     # Searching the SDKs' modules and the clients' models for cycles was half of many tests' time.
     gc.freeze()
