@@ -108,6 +108,9 @@ def next_header(
     header.count, header.json = len(change.keep), batch_of(write).dialect
     header.edits, header.edited = tuple(change.edits), last.edited or bool(change.edits)
     header.source = None if change.keep or change.edits else last.source
+    if isinstance(write, ImportChunk | Control) and write.redaction:
+        header.redaction, header.redactions = write.redaction, (*last.redactions, head.next)
+        header.features = last.features.union(REDACTING)
     match write:
         case Append():
             header.fence = write.fence.token if write.fence else 0
@@ -125,11 +128,6 @@ def next_header(
             source = write.source or header.source
             return replace(header, time=time, dated=min(write.dated, time), source=source)
         case Control():
-            if write.redaction:
-                numbers, features = (*last.redactions, head.next), last.features.union(REDACTING)
-                header = replace(
-                    header, redaction=write.redaction, redactions=numbers, features=features
-                )
             return replace(
                 header,
                 birth=write.birth or header.birth,

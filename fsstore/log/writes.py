@@ -110,6 +110,7 @@ class ImportChunk:
     """What that comparison came to at `expect`, if it has been made."""
     active: float | None = None
     """For a copy, which is no activity of its own: when the original was last active."""
+    redaction: Redaction | None = None
 
 
 @dataclass(frozen=True, slots=True)

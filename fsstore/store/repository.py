@@ -61,7 +61,7 @@ class Repository:
         return self._part(scope)
 
     def without_tenant(self) -> "Repository":
-        """The sessions that have none, among which a tenant's erasure looks for its strays."""
+        """The sessions that have none. Some may be a tenant's, imported without it."""
         return self._part("")
 
     def _part(self, scope: Scope) -> "Repository":

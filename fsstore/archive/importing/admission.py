@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
-from uuid import UUID
 
 from fsstore.archive.importing.copy import CopiedSession
 from fsstore.archive.importing.duplicates import Duplicate, turns_beyond
@@ -90,9 +89,7 @@ class Admission:
     async def _look_elsewhere(self) -> dict[str, float | None]:
         """When other projects or tenants had this session erased, unless any has it still."""
         key, incoming, erasures = self.session.key, self.incoming, dict[str, float | None]()
-        for other in (
-            await self.history.namesakes(key, incoming.home) if _is_uuid(key.session) else ()
-        ):
+        for other in await self.history.namesakes(key, incoming.home):
             live, erased = await self.history.fate(other)
             if live:
                 self._live.append(other)
@@ -100,7 +97,7 @@ class Admission:
                 self._arriving.append(other)
             elif not (isinstance(incoming, CopiedSession) and await incoming.has_outlived(other)):
                 erasures[f" under {other.project}"] = erased
-        if self.tenants and _is_uuid(key.session):
+        if self.tenants:
             theirs, erasures[" as a tenant's"] = await self.tenants.fate(key, incoming.home)
             self._live += theirs
         return {} if self._live else erasures
@@ -152,11 +149,3 @@ def _expired(dates: Dates, horizon: float, stored: LogHead | None = None) -> Ref
     else:
         return None
     return Refusal("hidden", f"{cause}. --force imports it.")
-
-
-def _is_uuid(name: str) -> bool:
-    """Any other id may be that of unrelated sessions in two projects."""
-    try:
-        return bool(UUID(name))
-    except ValueError:
-        return False

@@ -31,7 +31,7 @@ from fsstore.formats.jsonl import Batch, freeze
 from fsstore.formats.names import Key, LogObject
 from fsstore.formats.order import Edit
 from fsstore.formats.pieces import piece_entry
-from fsstore.formats.redaction import Redactions, is_redacted_file, mask_batch
+from fsstore.formats.redaction import Redaction, Redactions, is_redacted_file, mask_batch
 from fsstore.formats.segment import Span
 from fsstore.redelivery import ReplayCursor
 from fsstore.store import (
@@ -141,6 +141,16 @@ class Destination:
                     return False
                 self.head = head
         return True
+
+    async def begin_without(self, redaction: Redaction, dated: float) -> None:
+        """Begin the log with this record. A run that stops can then leave no log without it."""
+        for _ in range(MOST_CONFLICTS):
+            if self.mode.dry_run or not (new := redaction.beyond(self.head.redactions)):
+                return
+            await self._append(
+                ImportChunk(self.head, NO_ENTRIES, dated, self._under_way, redaction=new)
+            )
+        raise self._busy()
 
     async def attach(self, file: Attachment) -> None:
         if is_redacted_file(file.sha256, self.head.redactions):

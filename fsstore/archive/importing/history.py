@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Callable, Collection
+from uuid import UUID
 
 from fsstore.formats.erasure import erasure_name
 from fsstore.formats.names import MAX_PART, Key, Project, escape
@@ -70,12 +71,14 @@ class History:
         def at_home() -> Project:
             return Project(home(), key.tenant)
 
+        if not is_uuid(key.session):
+            return []
         async with self._lock:
             if self._projects is None:
                 self._projects = set(await self._repository.catalog.projects())
             few = len(self._projects) <= MOST_PROJECTS
             await self.list_projects(self._projects if few else self._projects & {at_home()})
-        found = {*self._traced.get(key.session, ()), *self._incoming[key.session]}
+        found = {*self._traced.get(key.session, ()), *self._incoming.get(key.session, ())}
         if (records := await self._record_names()) is None:
             found.add(at_home())
         elif records:
@@ -102,3 +105,11 @@ class History:
                 self._records = await self._repository.erasures.listed(MOST_RECORDS)
                 self._has_listed_records = True
         return self._records
+
+
+def is_uuid(name: str) -> bool:
+    """Any other id may be that of unrelated sessions in two projects."""
+    try:
+        return bool(UUID(name))
+    except ValueError:
+        return False

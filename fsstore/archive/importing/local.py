@@ -15,6 +15,7 @@ from fsstore.archive.attachments import Attachment, attachment_key
 from fsstore.archive.importing import peek
 from fsstore.archive.importing.choice import EXCLUDED, Exclusions
 from fsstore.archive.importing.clock import HostClock
+from fsstore.archive.importing.history import is_uuid
 from fsstore.archive.importing.jsonl import JsonlFeed
 from fsstore.archive.importing.origin import Dates, Opened, Part, digest
 from fsstore.archive.importing.report import ImportReport
@@ -69,6 +70,12 @@ class LocalSession:
     def home(self) -> str:
         directory = peek.first_text(self.transcript, "cwd")
         return layout.project_key(directory, "claude") if directory else self.key.project
+
+    def sources(self) -> set[str]:
+        """The id that its first message has, as in a renamed copy, and that it was forked from."""
+        first = next(filter(peek.is_conversation, peek.opening(self.transcript)), {})
+        named = (it.get("sessionId") for it in (first, first.get("forkedFrom")) if type(it) is dict)
+        return {it for it in named if isinstance(it, str) and is_uuid(it)}
 
     async def open(self, notify: Notify, limits: Limits) -> Opened | None:
         if peek.first_text(self.transcript, "type") == "fsstore.segment":

@@ -22,6 +22,7 @@ from fsstore.archive.importing.local import LocalSession
 from fsstore.archive.importing.origin import Incoming
 from fsstore.archive.importing.parts import find_parted
 from fsstore.archive.importing.peek import first_text
+from fsstore.archive.importing.relatives import Relatives
 from fsstore.archive.importing.report import ImportReport, Result
 from fsstore.archive.importing.session import Run, SessionImport
 from fsstore.archive.importing.tenants import Tenants
@@ -197,7 +198,8 @@ class _Job:
             own = repository.within(tenant)
             history = History(own, by_tenant[tenant])
             await history.list_projects(set(map(Project.of, by_tenant[tenant])))
-            shared = report, meter, lanes, duplicates, bool(self.sessions), tenants
+            relatives = Relatives(own, history, tenants)
+            shared = report, meter, lanes, duplicates, bool(self.sessions), tenants, relatives
             runs[tenant] = Run(own, self.mode, self.exclusions, history, *shared)
 
         await each(prepare, by_tenant, width=16)

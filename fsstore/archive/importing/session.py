@@ -16,6 +16,7 @@ from fsstore.archive.importing.history import History
 from fsstore.archive.importing.jsonl import JsonlFeed
 from fsstore.archive.importing.local import LocalSession
 from fsstore.archive.importing.origin import Chunk, Feed, Incoming, Opened, Part, Source, digest
+from fsstore.archive.importing.relatives import Relatives
 from fsstore.archive.importing.report import ImportReport, Result
 from fsstore.archive.importing.tenants import Tenants
 from fsstore.archive.lanes import LOGS_AT_ONCE, Lanes
@@ -69,6 +70,7 @@ class Run:
     by_name: bool
     """The sessions were asked for by their ids, so one that is left out is told of."""
     tenants: Tenants | None
+    relatives: Relatives
     changed: set[Project] = field(default_factory=set)
     """Those that may have been written to."""
 
@@ -242,10 +244,18 @@ class SessionImport:
         if isinstance(self.incoming, CopiedSession):
             fields = fields | await self.incoming.mark(log, before, opened.main)
         self._main = Destination(self.session, key, head, log, opened.changed, mode, active, fields)
+        # A copy of a store is as its source is, which may be under a hold.
+        if isinstance(self.incoming, LocalSession) and not head.started:
+            await self._inherit_redactions(self.incoming)
         closing = (
             {} if self.incoming.has_parts or self._failed else {"stamp": stamp}
         )  # saves a write
         await self._take(self._main, opened.main, self.incoming.name, closing)
+
+    async def _inherit_redactions(self, local: LocalSession) -> None:
+        if redaction := (await self.run.relatives.redacted(local)).beyond({}):
+            dates = await local.dates()
+            await self._main.begin_without(redaction, dates.began or dates.dated)
 
     async def _finish(self, opened: Opened, before: Source | None, stamp: str) -> None:
         main, name, report = self._main, self.incoming.name, self.run.report

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
-from fsstore.archive.importing.history import History
+from fsstore.archive.importing.history import History, is_uuid
 from fsstore.errors import DeniedError
 from fsstore.formats.erasure import erasure_name, erasures_prefix
 from fsstore.formats.names import Key, Project
@@ -33,6 +33,8 @@ class Tenants:
 
         They are looked for in its project, and in `home`, where it says that it ran.
         """
+        if not is_uuid(key.session):
+            return [], None
         names, live, times = {key.project, home()}, list[Key](), list[float | None]()
         with suppress(DeniedError):
             async with self._lock:

@@ -59,15 +59,11 @@ class Pattern:
     def matches(self, text: str) -> bool:
         return next(self.spans(text), None) is not None
 
-    def may_match(self, data: bytes) -> bool:
-        """False only if no string or key in these JSON lines matches, however it is escaped.
-
-        It knows nothing of base64, nor of a match that goes on in a file's next piece.
-        """
-        return self._prefilter.passes(data)
-
     def candidates(self, data: bytes) -> list[Span]:
-        """Where the lines lie that `may_match`, in order and without their line feeds."""
+        """Where the JSON lines lie in which a string or key may match, however it is escaped.
+
+        They come in order, and without their line feeds. It knows nothing of base64.
+        """
         return self._prefilter.lines(data)
 
 

@@ -90,9 +90,6 @@ class Prefilter:
         except (ImportError, AttributeError, TypeError, ValueError, RecursionError):
             return cls([])  # the parser is private to `re`, and without it everything passes
 
-    def passes(self, data: bytes) -> bool:
-        return not self.needs or any(self._in_blocks(data))
-
     def lines(self, data: bytes) -> list[_Line]:
         if not self.needs:
             return [it.span() for it in re.finditer(b".+", data)]

@@ -67,7 +67,7 @@ def test_a_pattern_is_a_text(text):
 )
 def test_the_prefilter_turns_away_what_cannot_match(text, regex):
     line = '{"text":"Form \\"prod\\"\\n\\u001b[0m — déjà 会"}\n'.encode()
-    assert not Pattern(text, regex=regex).may_match(line)
+    assert not Pattern(text, regex=regex).candidates(line)
 
 
 def expression(random, text):
@@ -92,9 +92,9 @@ def test_the_prefilter_never_misses(seed):
         assert json.loads(line) == [text]
         if not (regex or pattern.case_sensitive) and part.casefold() in text.casefold():
             assert pattern.matches(text)
-        assert pattern.may_match(line) or not pattern.matches(text), (source, line)
+        assert pattern.candidates(line) or not pattern.matches(text), (source, line)
         hits += pattern.matches(text)
-        refusals += not pattern.may_match(line)
+        refusals += not pattern.candidates(line)
     assert hits > 500
     assert refusals > 200
 
@@ -107,4 +107,4 @@ def test_the_prefilter_knows_every_pair_of_cases():
         for other in {*re.findall(char, cased, re.I), char.casefold()}:
             for ascii_only in True, False:
                 line = json.dumps(f"x{other}x", ensure_ascii=ascii_only).encode()
-                assert pattern.may_match(line), (char, other)
+                assert pattern.candidates(line), (char, other)

@@ -1,0 +1,80 @@
+"""A copy of the old file does not bring the text back as another session."""
+
+import pytest
+
+from fsstore import UnavailableError, archive
+from tests.archive.agent_files import KEY, SESSION, message, write
+from tests.archive.helpers import stop_at_write, writes
+from tests.archive.integrity.helpers import flaws
+from tests.archive.redacting.test_run import GONE, SECRET, without
+from tests.store.helpers import holds
+
+OTHER = "22222222-2222-4222-8222-222222222222"
+
+
+def lay_out(config, name=SESSION, project=KEY["project_key"], **fields):
+    fields = {"sessionId": SESSION} | fields
+    entries = [message(1, f"use {SECRET}", **fields), message(2, **fields)]
+    write(config, entries, f"{name}.jsonl", project=project)
+    write(config, [message(5, f"a {SECRET}")], f"{name}/subagents/agent-a.jsonl", project=project)
+    write(config, f"key={SECRET}\n".encode(), f"{name}/tool-results/env.txt", project=project)
+    return {"project_key": project, "session_id": name}, entries
+
+
+async def redacted(bucket, config, tenant=None):
+    lay_out(config)
+    await archive.import_paths(view(bucket, tenant), [config])
+    assert (await archive.redact(bucket.store(), SECRET)).ok
+
+
+def view(bucket, tenant):
+    return bucket.store().tenant(tenant) if tenant else bucket.store()
+
+
+@pytest.mark.parametrize(
+    ("copy", "before", "after"),
+    [
+        ({"project": "-moved"}, None, None),
+        ({"name": f"{SESSION} copy"}, None, None),
+        ({"name": "backup", "project": "-moved"}, "cy", "cy"),
+        ({"name": OTHER, "sessionId": OTHER, "forkedFrom": {"sessionId": SESSION}}, None, None),
+        ({}, None, "cy"),
+        ({}, "cy", None),
+    ],
+    ids=["moved", "renamed", "both", "forked", "given a tenant", "tenant forgotten"],
+)
+async def test_a_copy_is_redacted_on_its_way_in(bucket, tmp_path, copy, before, after):
+    await redacted(bucket, tmp_path / "first", before)
+    key, entries = lay_out(tmp_path / "copy", **copy)
+    bucket.requests.clear()
+    await archive.import_paths(view(bucket, after), [tmp_path / "copy"], dry_run=True)
+    assert writes(bucket) == []
+    report = await archive.import_paths(store := view(bucket, after), [tmp_path / "copy"])
+    assert (report.failed, report.imported, report.entries, report.files) == (0, 1, 3, 1)
+    assert await store.load(key) == without(entries)
+    assert await store.load(key | {"subpath": "subagents/agent-a"}) == [message(5, f"a {GONE}")]
+    assert len({it.active for it in await archive.list_sessions(bucket.store())}) == 1
+    assert (await archive.import_paths(store, [tmp_path / "copy"])).unchanged == 1
+    assert not holds(bucket, SECRET)
+    assert (await archive.redact(bucket.store(), SECRET)).sessions == []
+    assert {status for _, status, _ in await flaws(bucket.store())} == {"noted"}
+
+
+@pytest.mark.parametrize("stop", range(6))
+async def test_an_import_that_stops_anywhere_lets_none_of_it_in(bucket, tmp_path, stop):
+    await redacted(bucket, tmp_path / "first")
+    key, entries = lay_out(tmp_path / "copy", project="-moved")
+    stop_at_write(bucket, stop)
+    with pytest.raises(UnavailableError):
+        await archive.import_paths(bucket.store(), [tmp_path / "copy"])
+    bucket.before = None
+    assert (await archive.import_paths(store := bucket.store(), [tmp_path / "copy"])).failed == 0
+    assert await store.load(key) == without(entries)
+    assert (await archive.redact(store, SECRET)).sessions == []
+
+
+async def test_another_tenants_redaction_binds_no_import(bucket, tmp_path):
+    await redacted(bucket, tmp_path / "first", "cy")
+    key, entries = lay_out(tmp_path / "copy")
+    await archive.import_paths(store := view(bucket, "di"), [tmp_path / "copy"])
+    assert await store.load(key) == entries
