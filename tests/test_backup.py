@@ -90,7 +90,7 @@ async def site(request, watch, tmp_path):
 async def test_a_store_is_backed_up_by_import_and_restored(site):
     await site.run(BY_IMPORT)
     before = len(site.written)
-    await site.run(BY_IMPORT.splitlines()[0])
+    await site.run(BY_IMPORT.splitlines()[1])
     await site.run(WHOLE)
     await site.check("NEW", before)
     await site.run('fsstore verify --store "$NEW" --against "$HEADS"')

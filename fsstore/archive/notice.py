@@ -14,6 +14,7 @@ NoticeKind = Literal[
     "duplicate",
     "mended",
     "erased",
+    "forced",
     "pending",
 ]
 

@@ -16,6 +16,7 @@ from fsstore.cli import output
 from fsstore.cli.options import VARIABLES, default_store, open_store, view_of
 from fsstore.errors import (
     ConfigurationError,
+    DeniedError,
     FsStoreError,
     InvalidInputError,
     UnavailableError,
@@ -37,6 +38,10 @@ class Exit(IntEnum):
 
 Job = Callable[..., Awaitable[Exit | None]]
 
+_NARROW_ROLES = (
+    "A role that is confined to a tenant needs --tenant. One from fsstore 0.1.0 needs "
+    "--summaries-store, if the summaries are kept apart."
+)
 _CODES = {
     InvalidInputError: Exit.USAGE,
     ConfigurationError: Exit.CONFIGURATION,
@@ -141,6 +146,8 @@ def _run(
             return runner.get_loop().run_until_complete(main())
     except FsStoreError as error:
         output.error(str(error))
+        if isinstance(error, DeniedError):
+            output.note(_NARROW_ROLES)
         return next((c for kind, c in _CODES.items() if isinstance(error, kind)), Exit.ATTENTION)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the flush at exit

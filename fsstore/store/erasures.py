@@ -1,6 +1,7 @@
 """Records that a log was deleted, for when its marker is gone. They hold a digest and a time."""
 
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 
 from fsstore.backends.storage import Listing
 from fsstore.errors import ConfigurationError, DeniedError, contended
@@ -44,6 +45,12 @@ class Erasures:
         except DeniedError:
             return None
         return {stat.name: stat.modified for stat in listing.objects} if listing.complete else None
+
+    async def is_denied(self) -> bool:
+        with suppress(DeniedError):
+            await self._list(1)
+            return False
+        return True
 
     async def time(self, name: str) -> float | None:
         """The time in one record. `None` also where these credentials may not look."""

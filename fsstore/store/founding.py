@@ -88,6 +88,7 @@ async def supersede(
     if mutable is not logs:
         await _check_available(logs, mutable, theirs.record, take_over=take_over)
     if not (own.record or theirs.record or lost):  # nothing else would show a mistyped place
+        await survey.sample(mutable, SUMMARIES)  # raises under a role that was made for another
         await survey.check_unrecorded(logs, mutable)
     old = None
     with suppress(ConfigurationError):  # lost, or the original's if this store is a copy

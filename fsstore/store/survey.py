@@ -74,8 +74,9 @@ async def check_unrecorded(logs: Storage, mutable: Storage) -> None:
     if live and not summaries and not (await read_settings(mutable)).ttl_days:
         raise ConfigurationError(
             f"{logs.backend.url} holds sessions, but {mutable.backend.url} has none of their "
-            "summaries. Give the right --summaries-store (summaries_url), if any, and record it "
-            "with `fsstore root set`. If they are lost, `root set --lost` starts them again."
+            "summaries. Give the right --summaries-store (summaries_url), or for a store to copy "
+            "--source-summaries, and record it with `fsstore root set`. If they are lost, "
+            "`root set --lost` starts them again."
         )
 
 

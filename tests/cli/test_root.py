@@ -178,3 +178,10 @@ def test_no_store_with_tenants_is_begun_with_its_summaries_under_a_lock_unasked(
 def test_what_0_1_0_could_begin_under_a_lock_is_begun_with_a_warning(locked, transcript):
     first, second = (fsstore("import", transcript, on=locked) for _ in range(2))
     assert (first.code, "set --here" in first.err, "set --here" in second.err) == (0, True, False)
+
+
+@pytest.mark.places("minio")
+def test_a_janitor_cannot_record_a_place_that_its_role_may_not_list(locked, s3):
+    janitor = render("janitor", locked.url, summaries_url="s3://work/agents").document
+    ran = fsstore("root", "set", "--here", on=as_user(locked, janitor))
+    assert (ran.code, all_versions(s3, locked)) == (3, ([], []))

@@ -389,3 +389,11 @@ async def test_an_erasure_names_what_is_stored_of_its_ids_with_no_tenant(bucket)
     advised = ran.err.partition("run `fsstore ")[2].partition("`")[0]
     assert fsstore(*advised.split(), "--yes", on=bucket).code == 0
     assert (fsstore(*erase, on=bucket).code, holds(bucket, "secret")) == (0, False)
+
+
+@pytest.mark.places("minio")
+async def test_under_a_lock_an_erasure_names_what_was_hidden_before(locked, open_store):
+    await (ann := open_store(locked).tenant("ann")).append(KEY, turn(0))
+    await ann.delete(KEY)
+    ran = fsstore("rm", "--tenant", "ann", "--all", "--yes", "--json", on=locked)
+    assert (ran.code, [it["erasure"] for it in ran.json["sessions"]]) == (1, ["record"])

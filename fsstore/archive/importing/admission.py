@@ -9,8 +9,10 @@ from fsstore.archive.importing.duplicates import Duplicate, turns_beyond
 from fsstore.archive.importing.history import History
 from fsstore.archive.importing.origin import Dates, Feed, Incoming, Part
 from fsstore.archive.importing.report import day
-from fsstore.archive.importing.tenants import Tenants
+from fsstore.archive.importing.tenants import Across
+from fsstore.archive.layout import Notify
 from fsstore.archive.notice import Notice, NoticeKind
+from fsstore.formats.advice import quote
 from fsstore.formats.names import Key
 from fsstore.formats.tenants import of_tenant
 from fsstore.store import LogHead, Repository, Session, Snapshot
@@ -33,24 +35,25 @@ class Admission:
     session: Session
     incoming: Incoming
     force: bool
-    tenants: Tenants | None
-    """For sessions that come with no tenant to a store that has some."""
+    across: Across | None
+    notify: Notify
     replaced: set[Key] = field(default_factory=set)
     """The logs that this import has erased, to make way for the origin's next life."""
     _live: list[Key] = field(default_factory=list)
     """The same id under other projects, or under tenants."""
-    _arriving: list[Key] = field(default_factory=list)
+    _others: list[Key] = field(default_factory=list)
+    """Those that lift no erasure: they are yet to be imported, or lack this session's tenant."""
 
     async def refuse_session(self, head: LogHead, *, live: bool) -> Refusal | None:
-        key = self.session.key
-        erasures = {} if live else await self._look_elsewhere()
-        if self.force:
-            return None
-        if head.started and not (live or head.deleted):
-            return _expired(await self.incoming.dates(), await self.repository.horizon(), head)
+        key, erasures = self.session.key, dict[str, float | None]()
+        if not live:
+            await self.history.require_records()
+            erasures = await self._look_elsewhere()
+        if head.started and not (live or head.deleted or self.force):
+            return self._expired(await self.incoming.dates(), await self.repository.horizon(), head)
         if key not in self.replaced:
             erasures = {"": await self.history.erased_at(self.session, key, head), **erasures}
-        horizon = 0.0 if live else await self.repository.horizon()
+        horizon = 0.0 if live or self.force else await self.repository.horizon()
         if horizon and not any(erasures.values()):
             horizon = (await self.repository.settings()).import_horizon(await self.repository.now())
         if not (horizon or any(erasures.values())):
@@ -58,27 +61,29 @@ class Admission:
         dates = await self.incoming.dates()
         # A stored session's last activity may be no more than its import.
         used = dates.dated if isinstance(self.incoming, CopiedSession) else dates.continued
-        refusal = next(
-            filter(None, (_erased(dates.began, used, *it) for it in erasures.items())), None
-        )
+        binding = (it for it in erasures.items() if _binds(it[1], dates.began))
+        where, erased = next(binding, ("", None))
+        refusal = self._erased(self.incoming.name, where, erased, used) if erased else None
         if refusal and self._live:
             refusal = await self._refuse_removed_copy(erasures[""] or 0)
-        return _expired(dates, horizon) or refusal
+        return self._expired(dates, horizon) or refusal
 
     async def refuse_subagent(self, part: Part, log: Snapshot | None, feed: Feed) -> Refusal | None:
         """`log` is `None` in a session that this import began."""
-        if self.force or part.key in self.replaced:
+        if part.key in self.replaced:
             return None
         erased = await self.history.erased_at(self.session, part.key, log.head) if log else None
         if part.formerly and not erased:
             _, erased = await self.history.fate(part.key.sibling(part.formerly))
-        return _erased(await feed.began(), None, "", erased) if erased else None
+        if erased and _binds(erased, await feed.began()):
+            return self._erased(part.name, "", erased, None)
+        return None
 
     async def duplicates(self, parts: Iterable[Part]) -> list[Duplicate]:
         """The other copies of a session that has been let in, and of its subagents."""
         found = []
         if not isinstance(self.incoming, CopiedSession):  # its own store has been told
-            others = (*self._live, *self._arriving)
+            others = (*self._live, *self._others)
             found = [Duplicate(self.incoming.name, self.session.key, it) for it in others]
         for part in parts:
             former = part.formerly and part.key.sibling(part.formerly)
@@ -94,12 +99,14 @@ class Admission:
             if live:
                 self._live.append(other)
             elif not erased and self.history.is_incoming(other):
-                self._arriving.append(other)
+                self._others.append(other)
             elif not (isinstance(incoming, CopiedSession) and await incoming.has_outlived(other)):
                 erasures[f" under {other.project}"] = erased
-        if self.tenants:
-            theirs, erasures[" as a tenant's"] = await self.tenants.fate(key, incoming.home)
-            self._live += theirs
+        keeps_tenant = isinstance(incoming, CopiedSession) and incoming.original == key
+        if self.across and not keeps_tenant:
+            theirs, erased = await self.across.fate(key, incoming.home)
+            erasures[self.across.where] = None if theirs else erased
+            (self._others if key.tenant else self._live).extend(theirs)
         return {} if self._live else erasures
 
     async def _refuse_removed_copy(self, erased: float) -> Refusal | None:
@@ -108,44 +115,54 @@ class Admission:
         It returns only with new turns, and only if it brings back none that the erasure took away.
         """
         opened = await self.incoming.open(lambda _: None, self.repository.runtime.limits)
-        repository = self.tenants.repository if self.tenants else self.repository
+        repository = self.across.repository if self.across else self.repository
         times = await turns_beyond(repository, opened.main, self._live) if opened else []
         if times and min(times) > erased:
             return None
         other = self._live[0]
-        where = other.project + of_tenant(other.tenant if self.tenants else "")
+        where = other.project + of_tenant("" if self.session.key.tenant else other.tenant)
         cause = f"It was deleted from the store on {day(erased)}, and is in {where}"
         if not times:
-            return Refusal("hidden", f"{cause} with all of its turns. --force imports it again.")
+            advice = f"{self._forcing} imports it again."
+            return Refusal("hidden", f"{cause} with all of its turns. {advice}")
         return Refusal(
             "differs",
-            f"{cause} without {len(times):,} of its turns. Those were not imported: --force "
-            "imports all of it again, and --exclude leaves it out.",
+            f"{cause} without {len(times):,} of its turns. Those were not imported: "
+            f"{self._forcing} imports all of it again, and --exclude leaves it out.",
         )
 
+    def _erased(self, name: str, where: str, erased: float, used: float | None) -> Refusal | None:
+        cause = f"It was deleted from the store{where}, or expired there, on {day(erased)}"
+        if self.force:
+            self.notify(Notice("forced", name, f"{cause}. It comes back, as --force was given."))
+            return None
+        if (used or 0) > erased:
+            return Refusal(
+                "differs",
+                f"{cause}, and has been used since. Its new turns were not imported: "
+                f"{self._forcing} imports all of it again, and --exclude leaves it out.",
+            )
+        return Refusal("hidden", f"{cause}. {self._forcing} imports it again.")
 
-def _erased(
-    began: float | None, continued: float | None, where: str, erased: float | None
-) -> Refusal | None:
+    def _expired(
+        self, dates: Dates, horizon: float, stored: LogHead | None = None
+    ) -> Refusal | None:
+        """`stored` is the session in the store, if it has expired. Only new turns revive it."""
+        if dates.active < horizon:
+            last = day(dates.active)
+            cause = f"It was last active on {last}, which a TTL of the store has passed"
+        elif stored and (dates.continued or 0) <= stored.active:
+            cause = "It has expired in the store"
+        else:
+            return None
+        return Refusal("hidden", f"{cause}. {self._forcing} imports it.")
+
+    @property
+    def _forcing(self) -> str:
+        """By itself, `--force` would bring back every other erased session too."""
+        return f"--session={quote(self.session.key.session)} --force"
+
+
+def _binds(erased: float | None, began: float | None) -> bool:
     """An origin that began before an erasure holds what was erased, however new its files are."""
-    if erased is None or (began or 0) > erased:
-        return None
-    cause = f"It was deleted from the store{where}, or expired there, on {day(erased)}"
-    if (continued or 0) > erased:
-        return Refusal(
-            "differs",
-            f"{cause}, and has been used since. Its new turns were not imported: --force imports "
-            "all of it again, and --exclude leaves it out.",
-        )
-    return Refusal("hidden", f"{cause}. --force imports it again.")
-
-
-def _expired(dates: Dates, horizon: float, stored: LogHead | None = None) -> Refusal | None:
-    """`stored` is the session in the store, if it has expired. Only new turns revive it."""
-    if dates.active < horizon:
-        cause = f"It was last active on {day(dates.active)}, which a TTL of the store has passed"
-    elif stored and (dates.continued or 0) <= stored.active:
-        cause = "It has expired in the store"
-    else:
-        return None
-    return Refusal("hidden", f"{cause}. --force imports it.")
+    return erased is not None and (began or 0) <= erased

@@ -11,6 +11,7 @@ from fsstore.archive import layout
 from fsstore.archive.attachments import versions_of
 from fsstore.archive.importing.origin import Feed
 from fsstore.archive.importing.report import ImportReport
+from fsstore.archive.importing.tenants import session_across
 from fsstore.archive.notice import Notice
 from fsstore.errors import DamagedLogError, UnsupportedError
 from fsstore.formats.advice import command, command_for
@@ -36,7 +37,7 @@ class Duplicate(NamedTuple):
     @property
     def lacks_tenant(self) -> bool:
         """Then it is the new copy that should go, since no tenant's erasure reaches it."""
-        return self.own.tenant != self.other.tenant
+        return bool(self.other.tenant and not self.own.tenant)
 
 
 @dataclass
@@ -56,23 +57,30 @@ class Duplicates:
                     contained.add(it)
 
         await each(compare, [] if dry_run else self.found, width=4)
+        settings = await repository.settings()
         for it in sorted(set(self.found)):
             if it.lacks_tenant:
                 report.notify(Notice("duplicate", it.name, _of_a_tenant(it, it in contained)))
                 continue
-            message = (
-                "An earlier version stored this subagent as a session of its own."
-                if it.own.subpath
-                else f"The same session is also in {it.other.project}, as when a project is moved "
-                "or linked."
-            )
-            if it not in contained:
+            message = _where_else(it)
+            if settings.holds_on(it.other):
+                message += " That copy is under a hold."
+            elif it not in contained:
                 message += "" if dry_run else " Keep both: that copy may hold what this one lacks."
             elif it.own not in needless:  # of two that are alike, one must stay
                 needless.add(it.other)
                 remove = command_for("rm", it.other, f"--project={it.other.project}")
                 message += f" This copy holds all of that one, which {remove} removes."
             report.notify(Notice("duplicate", it.name, message))
+
+
+def _where_else(it: Duplicate) -> str:
+    also = f"The same session is also in {it.other.project}"
+    if it.own.subpath:
+        return "An earlier version stored this subagent as a session of its own."
+    if it.own.tenant != it.other.tenant:
+        return f"{also} with no tenant, where it would outlast this tenant's erasure."
+    return f"{also}, as when a project is moved or linked."
 
 
 def _of_a_tenant(it: Duplicate, is_contained: bool) -> str:
@@ -100,7 +108,7 @@ async def turns_beyond(repository: Repository, feed: Feed, others: Iterable[Key]
 
 async def _contents(repository: Repository, key: Key) -> set[int]:
     """A hash of each thing that a live session holds, or one subagent, revised text included."""
-    with repository.session(key) as session:
+    with session_across(repository, key) as session:
         if key.subpath:
             log = await session.read(key)
             return await _of_log(key.main, log) if log else set()

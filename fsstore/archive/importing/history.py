@@ -1,14 +1,22 @@
 """What a store knows of the sessions that are new to it."""
 
 import asyncio
+import logging
 from collections import Counter
 from collections.abc import Callable, Collection
 from uuid import UUID
 
+from fsstore.errors import ConfigurationError
 from fsstore.formats.erasure import erasure_name
 from fsstore.formats.names import MAX_PART, Key, Project, escape
 from fsstore.store import LogHead, Repository, Session
 
+logger = logging.getLogger("fsstore")
+
+_DENIED = (
+    "This role may not read the erasure records. Render its policy again, with `fsstore lifecycle "
+    "render`."
+)
 MOST_RECORDS = 1000
 """One listing's worth. In a store with more, each new session asks for its own record."""
 MOST_PROJECTS = 100
@@ -29,7 +37,7 @@ class History:
         self._listed: set[Project] = set()
         self._projects: set[Project] | None = None
         self._records: Collection[str] | None = None
-        self._has_listed_records = False
+        self._has_listed_records = self._has_tried_records = False
         self._lock = asyncio.Lock()
 
     async def list_projects(self, projects: Collection[Project]) -> None:
@@ -95,6 +103,17 @@ class History:
             if await session.state(head) == "live":
                 return True, None
             return False, await self.erased_at(session, key, head)
+
+    async def require_records(self) -> None:
+        """Under a role that may not read them, what was erased and pruned would come back."""
+        is_listed = await self._record_names() is not None
+        async with self._lock:
+            if not (is_listed or self._has_tried_records):
+                if await self._repository.erasures.is_denied():
+                    if self._repository.scope:
+                        raise ConfigurationError(f"The tenant may have been erased. {_DENIED}")
+                    logger.warning("Sessions that were erased may come back. %s", _DENIED)
+                self._has_tried_records = True
 
     async def _recorded(self, log: str) -> float | None:
         return await self._repository.erasures.time_for(log, await self._record_names())

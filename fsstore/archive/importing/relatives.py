@@ -1,46 +1,38 @@
-"""What was redacted from the stored sessions that a new session's file is a copy or a fork of."""
+"""The stored sessions that a file is a copy or a fork of. Their redactions and holds bind it."""
 
-from collections.abc import AsyncIterator
-from contextlib import suppress
+from dataclasses import dataclass
 
 from fsstore.archive.importing.history import History
 from fsstore.archive.importing.local import LocalSession
-from fsstore.archive.importing.tenants import Tenants
-from fsstore.errors import DeniedError
+from fsstore.archive.importing.tenants import Across, session_across
 from fsstore.formats.features import REDACTING
-from fsstore.formats.names import Key, Project
+from fsstore.formats.names import Key
 from fsstore.formats.redaction import Redaction, texts_of
 from fsstore.store import Repository
 
 
+@dataclass(frozen=True)
 class Relatives:
     """For one tenant's sessions. No other tenant's session is their relative."""
 
-    def __init__(self, repository: Repository, history: History, tenants: Tenants | None) -> None:
-        self._repository, self._history, self._tenants = repository, history, tenants
-        self._tenantless = History(repository.without_tenant(), ())
+    repository: Repository
+    history: History
+    across: Across | None
+
+    async def of(self, local: LocalSession, session: str) -> list[Key]:
+        """The others that have this id."""
+        key = local.key.sibling(session)
+        keys = [key, *await self.history.namesakes(key, local.home)]
+        keys = [it for it in keys if it != local.key and self.history.is_traced(it)]
+        return keys + ((await self.across.fate(key, local.home))[0] if self.across else [])
 
     async def redacted(self, local: LocalSession) -> Redaction:
         found: list[Redaction] = []
-        if (await self._repository.settings()).features.has(REDACTING):
-            async for repository, key in self._of(local):
-                with repository.session(key) as session:
-                    found += (await session.read_main()).head.redactions.values()
+        repository = self.across.repository if self.across else self.repository
+        if (await repository.settings()).features.has(REDACTING):
+            for name in sorted({local.key.session, *local.sources()}):
+                for key in await self.of(local, name):
+                    with session_across(repository, key) as session:
+                        found += (await session.read_main()).head.redactions.values()
         masks = {digest: splices for it in found for digest, splices in it.masks.items()}
         return Redaction(masks, texts_of(found))
-
-    async def _of(self, local: LocalSession) -> AsyncIterator[tuple[Repository, Key]]:
-        history, own = self._history, local.key
-        for key in map(own.sibling, sorted({own.session, *local.sources()})):
-            for other in key, *await history.namesakes(key, local.home):
-                if other != own and history.is_traced(other):
-                    yield self._repository, other
-            if tenants := self._tenants:
-                for other in (await tenants.fate(key, local.home))[0]:
-                    yield tenants.repository, other
-        if own.tenant:  # it may have been imported without its tenant before
-            bare = own._replace(tenant="")
-            with suppress(DeniedError):
-                await self._tenantless.list_projects({Project.of(bare)})
-            if self._tenantless.is_traced(bare):
-                yield self._repository.without_tenant(), bare

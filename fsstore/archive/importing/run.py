@@ -17,7 +17,7 @@ from fsstore.archive.importing.discovery import Finder, default_folder
 from fsstore.archive.importing.duplicates import Duplicates
 from fsstore.archive.importing.erasures import Carrier
 from fsstore.archive.importing.history import History
-from fsstore.archive.importing.holds import carry_holds
+from fsstore.archive.importing.holds import Continued, carry_holds
 from fsstore.archive.importing.local import LocalSession
 from fsstore.archive.importing.origin import Incoming
 from fsstore.archive.importing.parts import find_parted
@@ -25,7 +25,7 @@ from fsstore.archive.importing.peek import first_text
 from fsstore.archive.importing.relatives import Relatives
 from fsstore.archive.importing.report import ImportReport, Result
 from fsstore.archive.importing.session import Run, SessionImport
-from fsstore.archive.importing.tenants import Tenants
+from fsstore.archive.importing.tenants import Tenantless, Tenants
 from fsstore.archive.lanes import Lanes
 from fsstore.archive.layout import Agent
 from fsstore.archive.notice import Notice
@@ -198,8 +198,9 @@ class _Job:
             own = repository.within(tenant)
             history = History(own, by_tenant[tenant])
             await history.list_projects(set(map(Project.of, by_tenant[tenant])))
-            relatives = Relatives(own, history, tenants)
-            shared = report, meter, lanes, duplicates, bool(self.sessions), tenants, relatives
+            across = Tenantless(own) if tenant else tenants
+            relatives = Relatives(own, history, across)
+            shared = report, meter, lanes, duplicates, bool(self.sessions), across, relatives
             runs[tenant] = Run(own, self.mode, self.exclusions, history, *shared)
 
         await each(prepare, by_tenant, width=16)
@@ -230,12 +231,18 @@ class _Job:
                     else SessionImport(run, session, incoming, period)
                 )
                 try:
-                    results.add(await job.carry_out())
+                    result = await job.carry_out()
                 except MovedError as moved:
-                    results.add(await import_at_home(incoming, moved.home))
+                    result = await import_at_home(incoming, moved.home)
+                results.add(result)
+                if isinstance(incoming, LocalSession) and result not in (None, "skipped"):
+                    await continued.note(incoming, run.relatives)
             report.count(results)
 
+        continued = Continued(repository)
         await repository.walk(list(by_key), visit)
+        if not self.mode.dry_run:
+            await continued.hold(report)
         await duplicates.name(repository, report, dry_run=self.mode.dry_run)
         if carrier:
             await carrier.carry_records()

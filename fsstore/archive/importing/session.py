@@ -18,7 +18,7 @@ from fsstore.archive.importing.local import LocalSession
 from fsstore.archive.importing.origin import Chunk, Feed, Incoming, Opened, Part, Source, digest
 from fsstore.archive.importing.relatives import Relatives
 from fsstore.archive.importing.report import ImportReport, Result
-from fsstore.archive.importing.tenants import Tenants
+from fsstore.archive.importing.tenants import Across
 from fsstore.archive.lanes import LOGS_AT_ONCE, Lanes
 from fsstore.archive.manifest import Manifest, Shortfall, shortfall_of
 from fsstore.archive.notice import Notice
@@ -69,7 +69,7 @@ class Run:
     duplicates: Duplicates
     by_name: bool
     """The sessions were asked for by their ids, so one that is left out is told of."""
-    tenants: Tenants | None
+    across: Across | None
     relatives: Relatives
     changed: set[Project] = field(default_factory=set)
     """Those that may have been written to."""
@@ -100,9 +100,8 @@ class SessionImport:
     @cached_property
     def _admission(self) -> Admission:
         run = self.run
-        return Admission(
-            run.repository, run.history, self.session, self.incoming, run.mode.force, run.tenants
-        )
+        rules = run.mode.force, run.across, run.report.notify
+        return Admission(run.repository, run.history, self.session, self.incoming, *rules)
 
     async def carry_out(self) -> Result | None:
         key, name, report = self.incoming.key, self.incoming.name, self.run.report

@@ -1,14 +1,14 @@
-"""What a store's tenants know of sessions that come with none, as when `--tenant` is forgotten."""
+"""The same session on the other side of `--tenant`, which may be forgotten, or be given later."""
 
 import asyncio
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 
 from fsstore.archive.importing.history import History, is_uuid
 from fsstore.errors import DeniedError
 from fsstore.formats.erasure import erasure_name, erasures_prefix
 from fsstore.formats.names import Key, Project
-from fsstore.store import Repository
+from fsstore.store import Repository, Session
 
 MOST_TENANTS = 1000
 """In a store with more, only the erasure records are asked."""
@@ -17,7 +17,9 @@ MOST_RECORDS = 100_000
 
 
 class Tenants:
-    """Each listing is made once, and only if a new session needs it."""
+    """For sessions with no tenant. Each listing is made once, and only if a session needs it."""
+
+    where = " as a tenant's"
 
     def __init__(self, repository: Repository) -> None:
         self.repository = repository
@@ -60,6 +62,41 @@ class Tenants:
             for project in await self.repository.catalog.projects():
                 if project.tenant:
                     projects.setdefault(project.name, []).append(project)
+
+
+class Tenantless:
+    """For a tenant's sessions, which may have been imported before the store had tenants."""
+
+    where = " when it had no tenant"
+
+    def __init__(self, repository: Repository) -> None:
+        self.repository = repository
+        self._history = History(repository.without_tenant(), ())
+        self._is_denied = False
+        self._lock = asyncio.Lock()
+
+    async def fate(self, key: Key, home: Callable[[], str]) -> tuple[list[Key], float | None]:
+        """As `Tenants.fate`. A role of the tenant's own learns nothing."""
+        if self._is_denied or not is_uuid(key.session):
+            return [], None
+        others = [Key(name, key.session) for name in sorted({key.project, home()})]
+        try:
+            async with self._lock:
+                await self._history.list_projects(set(map(Project.of, others)))
+            fates = {it: await self._history.fate(it) for it in others}
+        except DeniedError:
+            self._is_denied = True
+            return [], None
+        times = (erased for _, erased in fates.values() if erased)
+        return [it for it in others if fates[it][0]], max(times, default=None)
+
+
+Across = Tenants | Tenantless
+
+
+def session_across(repository: Repository, key: Key) -> AbstractContextManager[Session]:
+    """A session of the repository's, or one that `Tenantless` has found."""
+    return (repository if key.tenant else repository.without_tenant()).session(key)
 
 
 def _without_tenant(record: str) -> str:

@@ -127,7 +127,7 @@ async def delete_sessions(
         # Such as a summary, or a row of the index, that has outlasted its log.
         traces = [it for it in named if it.state == "absent" and whole_tenant and not dry_run]
         if not names:  # what is removed already is deleted again only by name
-            done = ("absent",) if purge else ("absent", "retained")
+            done = ("absent",) if purge or whole_tenant else ("absent", "retained")
             named = [it for it in named if it.state not in done]
         parents = await _former_subagents(repository, named, purge)
         named += await name_all(repository, list(parents))

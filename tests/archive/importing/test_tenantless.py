@@ -1,9 +1,9 @@
-"""An import that forgets its tenant takes that tenant's session for one under another project."""
+"""With a tenant forgotten, or given later, a session is as one under another project."""
 
 import pytest
 
 from fsstore.archive import delete_sessions, import_paths, list_sessions, prune
-from fsstore.errors import DeniedError
+from fsstore.errors import ConfigurationError, DeniedError
 from tests.archive.agent_files import KEY, SESSION, kinds, messages, write
 from tests.archive.helpers import age
 
@@ -80,3 +80,55 @@ async def test_the_look_is_paid_once_for_all_new_sessions_and_not_for_old_ones(b
             write(config, messages(1, 2), f"{number}{SESSION[1:-1]}0.jsonl")
         counts.append(await looks())
     assert counts == [counts[0], counts[0], 0]
+
+
+@pytest.mark.parametrize("pruned", [False, True])
+@pytest.mark.parametrize("moved", [False, True])
+async def test_what_was_erased_with_no_tenant_stays_out_of_one(bucket, config, pruned, moved):
+    path = write(config, messages(1, 2))
+    await import_paths(bucket.store(), [config])
+    await delete_sessions(bucket.store(), [SESSION])
+    for _ in range(3 * pruned):
+        age(bucket, 10)
+        await prune(bucket.store())
+    if moved:
+        path.parent.rename(config / "projects/-moved")
+    report = await import_paths(cy := bucket.store().tenant("cy"), [config])
+    assert (kinds(report), await list_sessions(bucket.store())) == (["hidden"], [])
+    assert f"--session={SESSION} --force" in report.notices[0].message
+    for dry_run in True, False:
+        report = await import_paths(cy, [config], force=True, dry_run=dry_run)
+        assert (report.imported, kinds(report)[0]) == (1, "forced")
+    assert kinds(await import_paths(cy, [config], force=True)) == []
+
+
+async def test_a_session_that_is_given_a_tenant_outlives_its_first_copy(bucket, config):
+    write(config, messages(1, 2))
+    await import_paths(bucket.store(), [config])
+    (notice,) = (await import_paths(cy := bucket.store().tenant("cy"), [config])).notices
+    assert f"`fsstore rm {SESSION} --project=-srv-app --no-tenant`" in notice.message
+    await bucket.store().delete(KEY)
+    write(config, messages(1, 3))
+    assert (kinds(await import_paths(cy, [config])), await cy.load(KEY)) == ([], messages(1, 3))
+
+
+async def test_a_copy_with_no_tenant_lifts_no_tenants_erasure(bucket, config):
+    write(config, messages(1, 2))
+    for store in bucket.store(), (cy := bucket.store().tenant("cy")):
+        await import_paths(store, [config])
+    await cy.delete(KEY)
+    assert (kinds(await import_paths(cy, [config])), await cy.load(KEY)) == (["hidden"], None)
+
+
+async def test_a_role_that_cannot_see_erasures_imports_for_no_tenant(bucket, config, caplog):
+    def deny(method, name):
+        if name.startswith("erased/"):
+            raise DeniedError("Access denied.")
+
+    write(config, messages(1, 2))
+    bucket.before = deny
+    with pytest.raises(ConfigurationError, match="may not read the erasure records"):
+        await import_paths(bucket.store().tenant("cy"), [config])
+    assert bucket.names("sessions/") == []
+    assert (await import_paths(bucket.store(), [config])).imported == 1
+    assert "erased may come back" in caplog.text
