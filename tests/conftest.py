@@ -228,7 +228,7 @@ def new_store(place, open_store):
 @pytest.fixture
 async def bucket():
     """A fake bucket. `bucket.store()` is a store on it."""
-    yield (bucket := WatchedBucket(retry_seconds=0.1))
+    yield (bucket := WatchedBucket(retry_seconds=0.1, holder_wait=0.05))
     await bucket.close()
 
 

@@ -66,4 +66,4 @@ async def withdraw(
     except FsStoreError as error:
         refused = {"": str(error)}
     for reason in refused.values():
-        logger.warning("A segment is left, hidden, in a deleted log: %s", reason)
+        logger.warning("%s is left, hidden, in a deleted log: %s", sent.name, reason)

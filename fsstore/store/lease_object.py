@@ -72,6 +72,13 @@ async def is_checked_out(roots: Roots, key: Key) -> bool:
     return bool(record and not record.released)
 
 
+async def is_running(roots: Roots, key: Key) -> bool:
+    """Whether a holder has renewed its lease lately, and not released it."""
+    stored = LeaseObject(roots, key)
+    record, now = (await stored.read()).record, await stored.now()
+    return bool(record and record.is_in_force(now, now))
+
+
 async def list_leases(roots: Roots, tenant: str) -> list[Key]:
     stats = (await roots.mutable.list(leases_prefix(tenant))).objects
     return [key for stat in stats if (key := parse_lease(stat.name))]

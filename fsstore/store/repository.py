@@ -1,5 +1,6 @@
 """A connected store: its sessions, kept in a bounded cache, its catalog and its settings."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
 from copy import copy
@@ -20,7 +21,7 @@ from fsstore.store.context import Context
 from fsstore.store.erasures import Erasures, record_erasure
 from fsstore.store.foreign import ForeignObjects
 from fsstore.store.holds import HoldRegister
-from fsstore.store.lease_object import is_checked_out, list_leases, prune_leases
+from fsstore.store.lease_object import is_checked_out, is_running, list_leases, prune_leases
 from fsstore.store.logs import SessionLogs
 from fsstore.store.roots import Roots
 from fsstore.store.session import Session
@@ -157,6 +158,20 @@ class Repository:
         if not key.subpath:
             await self.catalog.unlist(Project.of(key), [key.session])
         self._cache.keep(logs)
+
+    async def stop_checkout(self, key: Key) -> bool:
+        """If the session is running, hide it and give its holder the time to notice.
+
+        We mark and sweep, and the holder's next create lands beside its look for the marker. Under
+        a role that may not delete, it cannot take that turn back. So the sweep must come later.
+        """
+        if not await is_running(self.roots, key):
+            return False
+        await self.hide(key, even_if_held=False)
+        hidden, limits = self.runtime.now(), self.runtime.limits
+        while self.runtime.since(hidden) < limits.holder_wait and await is_running(self.roots, key):
+            await asyncio.sleep(min(limits.lease_poll, limits.holder_wait) / 4)
+        return True
 
     async def delete(self, key: Key) -> None:
         erased = await links.follow(key, partial(self.erase, record=False, follow=True))

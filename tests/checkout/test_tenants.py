@@ -1,11 +1,13 @@
 """Two tenants on one host, with one working directory and the same session id."""
 
+import asyncio
 import shutil
 from contextlib import suppress
 
 import pytest
 
 from fsstore import InvalidInputError, SessionNotFoundError, archive
+from fsstore.errors import DeniedError
 from tests.archive.helpers import age
 from tests.checkout.helpers import KEY, SESSION, Agent, begun, message, options_for, resumed, said
 from tests.checkout.test_folder import check_out_another
@@ -90,3 +92,36 @@ async def test_an_erasure_during_a_first_turn_drops_it(bucket, how, before, subp
         await agent.say("afterwards")
     assert said(await janitor.load(KEY)) == ["afterwards"]
     assert (await archive.verify(bucket.store())).ok
+
+
+@pytest.mark.parametrize("first_turn", [False, True])
+async def test_an_erasure_waits_for_the_turn_that_a_writer_cannot_take_back(bucket, first_turn):
+    bucket.limit(holder_wait=60, lease_poll=0.1)
+    worker, janitor = bucket.store().tenant("ann"), bucket.store().tenant("ann")
+    erasing, is_writing = [], False
+
+    def as_writer(method, name):
+        if method == "delete" and is_writing:
+            raise DeniedError("Access denied.")
+
+    async def turn():
+        nonlocal is_writing
+        async with begun(worker) as agent:
+            if not first_turn:
+                await agent.say("earlier")
+            erase = archive.delete_sessions(janitor, whole_tenant=True)
+            erasing.append(asyncio.ensure_future(erase))
+            while not bucket.names("deleted.json"):
+                await asyncio.sleep(0.01)
+            await asyncio.wait(erasing, timeout=0.3)
+            is_writing = True
+            with suppress(SessionNotFoundError):
+                await agent.say("after the erasure")
+            is_writing = False
+            assert holds(bucket, "after the erasure")
+
+    bucket.before = as_writer
+    with pytest.raises(SessionNotFoundError, match="deleted"):
+        await turn()
+    assert [it.session for it in (await erasing[0]).sessions] == [SESSION]
+    assert not holds(bucket, "after the erasure")

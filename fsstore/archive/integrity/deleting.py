@@ -146,7 +146,7 @@ async def delete_sessions(
             traces += await _first_turns(repository, named + traces)
         copies = {} if whole_tenant else await _copies(repository, named)
         meter = Meter(progress, len(named) + len(traces))
-        projects: dict[Project, list[Deleted]] = {}
+        projects, stopped = dict[Project, list[Deleted]](), set[Key]()
         for it in named + traces:
             deleted = Deleted(it.project, it.session, active=it.active, written=it.written)
             deleted.title, deleted.state, deleted.tenant = it.title, it.state, it.tenant
@@ -158,6 +158,8 @@ async def delete_sessions(
         async def delete(index_turn: asyncio.Lock, deleted: Deleted) -> None:
             started = repository.runtime.wall()
             try:
+                if not dry_run and await repository.stop_checkout(deleted.key):
+                    stopped.add(deleted.key)
                 await Deletion(repository, deleted, purge, dry_run).run(index_turn)
             except SessionHeldError as error:
                 holds = await name_holds(repository, error.holds)
@@ -178,7 +180,11 @@ async def delete_sessions(
             report.sessions = [
                 it
                 for it in report.sessions
-                if it.state != "absent" or it.objects or it.purged or it.retained
+                if it.state != "absent"
+                or it.objects
+                or it.purged
+                or it.retained
+                or it.key in stopped
             ]
             report.skipped = await _still_live(repository, lost)
 
