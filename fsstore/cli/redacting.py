@@ -127,6 +127,11 @@ def _show(report: "Redacted", *, dry_run: bool, err: bool = False, places: bool 
         output.say("No session fits the selection, so nothing was searched.", err=err)
     elif not changed:
         output.say(f"Nothing stored of {searched} holds the text.", err=err)
+    if report.other_case:
+        other = plural(report.other_case, "session has", "sessions have")
+        output.say(
+            f"{other} it in another case, which stays. --ignore-case takes that too.", err=err
+        )
 
 
 def _places(session: "RedactedSession") -> list[str]:
@@ -137,7 +142,10 @@ def _places(session: "RedactedSession") -> list[str]:
     if (more := len(session.occurrences) - MOST_SHOWN) > 0:
         lines.append(f"and {more:,} more")
     if session.objects and not (lines or session.removed):
-        lines.append("No live log has it: only what was deleted, summaries or old versions.")
+        lines.append(
+            "No live log shows it. It is in what was deleted, in summaries, in old versions, or in "
+            "objects that an earlier redaction has yet to replace."
+        )
     return lines
 
 

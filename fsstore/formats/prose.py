@@ -59,6 +59,14 @@ def reword(
     return reworded
 
 
+def encoded_file(entry: Entry) -> str | None:
+    """The agent's second copy of an image or a PDF that it has read, which is as opaque."""
+    match entry:
+        case {"toolUseResult": {"file": {"base64": str(data)}}}:
+            return data
+    return None
+
+
 def _is_needed(fields: Entry, name: str) -> bool:
     is_call = name in ("id", "name") and str(fields.get("type")).endswith("tool_use")
     is_label = name == "path" and "sha256" in fields

@@ -18,6 +18,7 @@ from fsstore.log.scan import Fault, note_gaps
 
 _STRANGER = "belongs to another log of this name"
 _UNFINISHED = "still holds text that was redacted. Run the same `fsstore redact` again"
+_UNVOUCHED = "was redacted, and the record of that is lost. Run the same `fsstore redact` again"
 
 
 class Judge:
@@ -56,7 +57,7 @@ class Judge:
         missing = list(chain.missing(last))
         self._find_losses(life, chain, wrong, missing)
         self._find_restorable(life, chain, wrong)
-        self._check_redactions(life, chain)
+        self._check_redactions(life, chain, missing)
         for obj in life.objects:
             if obj.name in wrong and not (obj.rank == SEGMENT and obj.first in chain.segments):
                 lacking = any(first <= obj.last and obj.first <= end for first, end in missing)
@@ -103,6 +104,9 @@ class Judge:
             elif not self._may_be_gone(chain, chain.segments[number]):
                 reason = "has taken the place of another batch, which only an old version holds"
                 losses.append(Fault(number, number, name, reason))
+        self._add_losses(chain, losses)
+
+    def _add_losses(self, chain: Chain, losses: list[Fault]) -> None:
         accepted = chain.head.lost if chain.head else ()
         for loss in losses:
             span = loss.first, loss.last
@@ -129,11 +133,11 @@ class Judge:
             for span in merge(spans):
                 self.add(segment_name(life.folder, span[0]), reason, "restore", span=span)
 
-    def _check_redactions(self, life: Life, chain: Chain) -> None:
+    def _check_redactions(self, life: Life, chain: Chain, missing: list[Span]) -> None:
         """A redacted segment stands in the chain under a digest that it only claims. So a record,
         which the chain does vouch for, must name its bytes."""
         records = {it.number: it.redaction for it in chain.headers if it.redaction}
-        flaws: dict[str, tuple[str, Status]] = {}
+        flaws, unvouched = dict[str, tuple[str, Status]](), set[int]()
         for copy in (it for it in self._copies.get(life.folder, ()) if it.in_place):
             header = copy.header
             own = [
@@ -142,7 +146,10 @@ class Judge:
                 if header.number in it.segments
             ]
             if header.was and own[header.masked - 1 : header.masked] != [copy.sha256]:
-                flaws[copy.holder] = "is not what any redaction has recorded", "damaged"
+                if any(last > header.number for _, last in missing):
+                    unvouched.add(header.number)
+                else:
+                    flaws[copy.holder] = "is not what any redaction has recorded", "damaged"
             elif is_behind(header, records):
                 flaws.setdefault(copy.holder, (_UNFINISHED, "incomplete"))
         for copy in self._copies.get(life.folder, ()):
@@ -152,6 +159,8 @@ class Judge:
                 )
         for name, (reason, status) in flaws.items():
             self.add(name, reason, "none", status)
+        names = ((it, segment_name(life.folder, it)) for it in sorted(unvouched))
+        self._add_losses(chain, [Fault(it, it, name, _UNVOUCHED) for it, name in names])
 
     def _may_be_gone(self, chain: Chain, copy: Copy) -> bool:
         return copy.header.number < chain.compacted or copy.header.time < self._removable

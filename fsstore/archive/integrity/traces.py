@@ -65,6 +65,7 @@ class Traces:
     """For each birth of the main log, the newest segment that redacts it."""
     was_redacted: bool = False
     is_stored: bool = False
+    other_case: bool = False
     ended: set[str] = field(default_factory=set)
     """The folders of the deleted or expired lives that go whole."""
     births: set[str] = field(default_factory=set)
@@ -187,6 +188,7 @@ class Tracer:
                 for segment in segments_in(data, parsed=False):
                     header, count = segment.header, count + 1
                     headers.append((trace, header))
+                    traces.other_case = traces.other_case or self._secret.has_other_case(segment)
                     pieces = list(map(piece_data, _pieces(key, segment)))
                     for piece in pieces:
                         ends = trace, piece[:EDGE_BYTES], piece[-EDGE_BYTES:]

@@ -11,12 +11,11 @@ from fsstore.archive.attachments import ends_version
 from fsstore.archive.naming import date_of
 from fsstore.archive.redacting.secret import Secret
 from fsstore.archive.searching.pattern import Span
-from fsstore.formats.fingerprints import Fingerprint
 from fsstore.formats.jsonl import Entry, parse
 from fsstore.formats.label import fold_label, title_of
 from fsstore.formats.names import Key
 from fsstore.formats.pieces import piece_data
-from fsstore.formats.prose import PLACEHOLDER, reword
+from fsstore.formats.prose import PLACEHOLDER, encoded_file, reword
 from fsstore.formats.redaction import (
     Splice,
     digest_of,
@@ -47,8 +46,7 @@ class Occurrence(NamedTuple):
 @dataclass(slots=True)
 class Found:
     masks: dict[str, list[Splice]] = field(default_factory=dict)
-    texts: set[Fingerprint] = field(default_factory=set)
-    """They keep each match out of what the session is yet to store."""
+    matches: set[str] = field(default_factory=set, repr=False)
     occurrences: list[Occurrence] = field(default_factory=list)
     fields: set[str] = field(default_factory=set)
     """Those that hold the text, and must stay as they are."""
@@ -62,12 +60,12 @@ class Found:
         return title_of(label)
 
     def add(self, secret: Secret, entry: Entry, subpath: str = "") -> None:
-        matches: list[tuple[int, str]] = []
+        matches, encoded = list[tuple[int, str]](), encoded_file(entry)
 
         def change(text: str) -> str:
-            if spans := secret.spans(text):
+            if text != encoded and (spans := secret.spans(text)):
                 self.masks[digest_of(text)] = [(*span, PLACEHOLDER) for span in spans]
-                self.texts |= secret.fingerprints(text)
+                self.matches |= secret.matches(text)
                 matches.append((len(spans), _excerpt(text, spans)))
             return text
 
@@ -103,7 +101,7 @@ async def _find_in_file(log: Snapshot, key: Key, secret: Secret) -> Found:
             around = data[max(own[0][0] - 4096, 0) :] + following
             text = around[: own[0][1] - own[0][0] + 8192].decode(errors="replace")
             excerpt = _excerpt(text, matches) if (matches := secret.spans(text)) else PLACEHOLDER
-            found.texts |= secret.fingerprints((data + following).decode(errors="replace"))
+            found.matches |= secret.matches((data + following).decode(errors="replace"))
             found.occurrences.append(Occurrence(key.subpath, "file", None, len(own), excerpt))
         if own := [(0, reach)] * (reach > 0) + own:
             digest, reach = digest_of(_spelling(piece)), own[-1][1] - len(data)

@@ -80,6 +80,8 @@ class Redacted:
     skipped: list[Skipped] = field(default_factory=list)
     running: list[Named] = field(default_factory=list)
     """Those that are checked out. Their agents may know the text, and begin sessions with it."""
+    other_case: int = 0
+    """The sessions that have a literal in another case, which only `ignore_case` takes out."""
 
     @property
     def ok(self) -> bool:
@@ -137,13 +139,16 @@ class _Run:
         self._repository, self._secret, self._meter = repository, secret, meter
         self._tracer = Tracer(repository, secret)
         self._report, self._sessions = Redacted(skipped=skipped), dict[Key, RedactedSession]()
-        self._stored = set[Key]()
+        self._stored, self._other_case = set[Key](), set[Key]()
         self._refused: dict[tuple[str, object], str] = {}
 
     async def survey(self, keys: Sequence[Key]) -> dict[Key, Traces]:
         """Report where the text is, and what keeps it. Returns the sessions that can be changed."""
         await self._repository.settings(max_age=0)
         found = await self._trace(keys, self._meter)
+        if self._secret.is_regex:
+            await self._learn_matches(found)
+            found = await self._trace(list(found), Meter(None, 0))
 
         async def describe(session: Session) -> None:
             key, traces, view = session.key, found[session.key], await session.view()
@@ -221,7 +226,7 @@ class _Run:
 
     def finish(self) -> Redacted:
         hidden, report = self._secret.hidden, self._report
-        report.searched = len(self._stored)
+        report.searched, report.other_case = len(self._stored), len(self._other_case)
         for key, it in sorted(self._sessions.items(), key=lambda it: by_key(it[1].session)):
             project, session, *_, tenant = self._hidden_key(key)
             it.session = it.session._replace(project=project, session=session, tenant=tenant)
@@ -236,6 +241,17 @@ class _Run:
         report.skipped = sorted(Skipped._make(map(hidden, it)) for it in report.skipped)
         return report
 
+    async def _learn_matches(self, found: dict[Key, Traces]) -> None:
+        """No expression fits a match that was cut short, as in a title."""
+        matches = set[str]()
+
+        async def visit(session: Session) -> None:
+            for key, log in (await _live_logs(session, found[session.key])).items():
+                matches.update((await find_in(log, key, self._secret)).matches)
+
+        await self._repository.walk(found, visit, width=8)
+        self._secret.learn(matches)
+
     async def _trace(self, keys: Sequence[Key], meter: Meter) -> dict[Key, Traces]:
         """The sessions that hold the text, or may."""
         found: dict[Key, Traces] = {}
@@ -244,6 +260,7 @@ class _Run:
             try:
                 traces = found[session.key] = await self._tracer.of_session(session)
                 self._stored.update([session.key] * traces.is_stored)
+                self._other_case.update([session.key] * traces.other_case)
             except UnsupportedError as error:
                 self._report.skipped.append(Skipped.of(session.key, str(error)))
 
@@ -277,7 +294,8 @@ class _Run:
         new = {key: Redaction(it.masks) for key, it in found.items() if it.masks}
         if main := await session.read(session.key):
             logs = {**logs, session.key: main}
-            texts = Redaction(texts=frozenset(text for it in found.values() for text in it.texts))
+            own = (self._secret.fingerprints(it.matches) for it in found.values() if it.masks)
+            texts = Redaction(texts=frozenset().union(*own))
             if unknown := texts.beyond(main.head.redactions):
                 new[session.key] = replace(new.get(session.key, unknown), texts=unknown.texts)
         for key in sorted(logs):

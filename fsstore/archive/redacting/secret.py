@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from unicodedata import normalize
@@ -22,6 +23,7 @@ LONGEST_BYTES = MARGIN_BYTES // 2
 SHORTEST_START = 12
 """So much of a literal counts as a match where it was cut short, or over half of a shorter one."""
 
+_FEW = 8
 _PLACEHOLDERS = re.compile(re.escape(PLACEHOLDER))
 _CUT = re.compile(r"\u2026|\n?\.\.\.")
 _KEY = re.compile(r"^[\w+/=-]{16,}$|[\w+/=-]{32,}", re.ASCII)
@@ -34,8 +36,10 @@ _LAST_WORD = re.compile(r"\S+(?=\u2026$)")
 class Secret:
     def __init__(self, text: str, *, regex: bool = False, ignore_case: bool = False) -> None:
         pattern = partial(Pattern, regex=regex, case_sensitive=not ignore_case)
-        self._patterns, self._start, self._text = [pattern(text)], None, text
-        self._known = set[Fingerprint]()
+        self._patterns, self._known = [pattern(text)], set[Fingerprint]()
+        self._starts = _Starts((), ignore_case)
+        self._ignores_case, self._exact = ignore_case, ""
+        self.is_regex = regex
         if regex:
             return
         if len(text.strip()) < SHORTEST or text.strip("*") in PLACEHOLDER:
@@ -59,32 +63,47 @@ class Secret:
             rest = (f"(?>{_BETWEEN_LINES}{re.escape(it)})" for it in lines[1:])
             self._patterns.append(pattern(re.escape(lines[0]) + "".join(rest), regex=True))
         self._known = {Fingerprint.of(utf8(it)) for it in forms}
-        self._start = pattern(text[: max(min(SHORTEST_START, len(text) // 2 + 1), SHORTEST)])
+        self._starts = _Starts([text], ignore_case)
+        self._exact = "" if ignore_case else json.dumps(text, ensure_ascii=False)[1:-1]
+
+    def learn(self, matches: Iterable[str]) -> None:
+        """From now on, find these matches of an expression also where they were cut short."""
+        long = {it for it in matches if len(it) > SHORTEST_START}
+        self._starts = _Starts(long, self._ignores_case)
+
+    def has_other_case(self, segment: Segment) -> bool:
+        """Whether a literal is there in a case that does not count."""
+        spans = self._patterns[0].candidates(segment.data) if self._exact else ()
+        lines = (segment.data[start:end].decode(errors="replace") for start, end in spans if start)
+        return any(
+            self._exact.casefold() in it.replace(self._exact, " ").casefold() for it in lines
+        )
 
     def candidates(self, segment: Segment) -> list[Entry]:
         """The entries that may hold it. The rest are not parsed."""
-        data, patterns = segment.data, filter(None, (*self._patterns, self._start))
+        data, patterns = segment.data, (*self._patterns, *self._starts.signs)
         spans = sorted({span for it in patterns for span in it.candidates(data)})
         lines = [data[start:end] for start, end in spans if start]  # the first is the header
         some = replace(segment.header, count=len(lines))
         return Segment(some, segment.digest, b"\n".join((b"", *lines, b""))).entries()
 
-    def fingerprints(self, text: str) -> set[Fingerprint]:
-        """Of a literal's forms, and of each match in this text.
+    def matches(self, text: str) -> set[str]:
+        """One that counts only by what stands round it may mean something else elsewhere."""
+        long = (it for it in self._matches(text) if len(it) >= SHORTEST)
+        return {it for it in long if it.strip("*") not in PLACEHOLDER and it in self._matches(it)}
 
-        One that counts only by what stands round it may mean something else elsewhere.
-        """
+    def fingerprints(self, matches: Iterable[str]) -> set[Fingerprint]:
+        """Of a literal's forms, and of these matches."""
         found = set(self._known)
-        for it in self._matches(text):
-            if len(it) >= SHORTEST and it.strip("*") not in PLACEHOLDER and it in self._matches(it):
-                is_word = not any(it in match for match in self._matches(f"a{it}a"))
-                found.add(Fingerprint.of(utf8(it), is_word=is_word))
+        for it in matches:
+            is_word = not any(it in match for match in self._matches(f"a{it}a"))
+            found.add(Fingerprint.of(utf8(it), is_word=is_word))
         return found
 
     def spans(self, text: str) -> list[Span]:
         """What an earlier redaction has put in is no match, or none would ever finish."""
         whole = (span for it in self._patterns for span in it.spans(text))
-        found = merged([*whole, *self._cut_short(text)])
+        found = merged([*whole, *self._starts.spans(text)])
         done = [it.span() for it in _PLACEHOLDERS.finditer(text)] if found else []
         return [
             (start, end)
@@ -106,9 +125,31 @@ class Secret:
     def _matches(self, text: str) -> set[str]:
         return {text[start:end] for it in self._patterns for start, end in it.spans(text)}
 
-    def _cut_short(self, text: str) -> Iterator[Span]:
-        """The agent shortens prompts and results, and a summary shortens titles."""
-        for start, end in self._start.spans(text) if self._start else ():
-            cut = _CUT.search(text, end, start + len(self._text) + 4)
-            if cut and self._text.casefold().startswith(text[start : cut.start()].casefold()):
-                yield start, cut.start()
+
+class _Starts:
+    """Texts as they are cut short: by the agent in prompts and results, and by a summary."""
+
+    def __init__(self, texts: Collection[str], ignore_case: bool) -> None:
+        self._texts = sorted(map(_squeezed, texts))
+        self._reach = 2 * max(map(len, texts), default=0) + len("\n...")
+        starts = {it[: max(min(SHORTEST_START, len(it) // 2 + 1), SHORTEST)] for it in texts}
+        spelt = (r"\s+".join(map(re.escape, it.split())) for it in starts)
+        self._start = re.compile(f"(?=({'|'.join(spelt)}))", re.I if ignore_case else 0)
+        self.signs = [*map(Pattern, starts if len(starts) <= _FEW else ("\u2026", "..."))]
+        """A line with none of these has no such text."""
+
+    def spans(self, text: str) -> Iterator[Span]:
+        cuts = (it.start() for it in _CUT.finditer(text)) if self._texts else ()
+        near = merged((max(it - self._reach, 0), it) for it in cuts)
+        for match in (match for span in near for match in self._start.finditer(text, *span)):
+            start, end = match.span(1)
+            if cut := _CUT.search(text, end, start + self._reach):
+                kept = _squeezed(text[start : cut.start()])
+                place = bisect_left(self._texts, kept)
+                if any(it.startswith(kept) for it in self._texts[place : place + 1]):
+                    yield start, cut.start()
+
+
+def _squeezed(text: str) -> str:
+    """Without what joining or numbering its lines would change."""
+    return re.sub(r"\s+(?:\d+[\u2192\t])?", "", text).casefold()

@@ -2,16 +2,20 @@
 
 import re
 import warnings
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
+from itertools import accumulate
 from unicodedata import normalize
 
 from fsstore.archive.searching.prefilter import Prefilter
 from fsstore.errors import InvalidInputError
+from fsstore.formats.redaction import merged
 
 Span = tuple[int, int]
 """A match's start and end, as for a slice."""
 
 _LONGEST_FOLDING = 3
+_COLOUR = re.compile(r"\x1b\[[0-9;:]*[mK]")
 
 
 class Pattern:
@@ -47,7 +51,26 @@ class Pattern:
         return f"Pattern(..., regex={self.regex}, case_sensitive={self.case_sensitive})"
 
     def spans(self, text: str, start: int = 0) -> Iterator[Span]:
-        """The matches from `start` on, in order. None is empty, and none overlaps another."""
+        """The matches from `start` on, in order. None is empty, and none overlaps another.
+
+        A match may have a terminal's colour codes in it, which nobody sees.
+        """
+        found = self._spans(text, start)
+        return iter(merged([*found, *self._coloured(text, start)])) if "\x1b" in text else found
+
+    def _coloured(self, text: str, start: int) -> Iterator[Span]:
+        codes = [it.span() for it in _COLOUR.finditer(text)]
+        removed = [0, *accumulate(b - a for a, b in codes)]
+        places = [a - before for (a, _), before in zip(codes, removed, strict=False)]
+        """Where each code stood, in the text without them."""
+        plain_start = len(_COLOUR.sub("", text[:start]))
+        for first, end in self._spans(_COLOUR.sub("", text), plain_start) if codes else ():
+            yield (
+                first + removed[bisect_right(places, first)],
+                end + removed[bisect_left(places, end)],
+            )
+
+    def _spans(self, text: str, start: int) -> Iterator[Span]:
         searched = text.casefold() if self._folds else text
         same = len(searched) == len(text)
         matches = self._expression.finditer(

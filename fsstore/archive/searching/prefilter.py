@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import cache
 from importlib import import_module
+from itertools import chain
 from typing import Any, NamedTuple
 
 from stringzilla import find, translate
@@ -28,6 +29,7 @@ _BREAKS = re.compile("[\\s\u0131\u0307]+")
 _ADDED = "/!#():"
 """What `formats.speech` may put round a word, as in the `!ls` of `<bash-input>ls`."""
 _LAST_CASED = 0x1F000
+_COLOUR = re.compile(rb"\\u001b\[[0-9;:]*[mk]")
 
 _Line = tuple[int, int]
 
@@ -99,9 +101,18 @@ class Prefilter:
         offset = 0
         while offset < len(data):
             stop = data.find(b"\n", offset + BLOCK) + 1 or len(data)
-            for start, end in self.passing(translate(data[offset:stop], _LOWERED)):
+            lowered = translate(data[offset:stop], _LOWERED)
+            for start, end in chain(self.passing(lowered), self._coloured(lowered)):
                 yield offset + start, offset + end
             offset = stop
+
+    def _coloured(self, lowered: bytes) -> Iterator[_Line]:
+        """A colour code may lie within a word."""
+        end = 0
+        while (found := find(lowered, rb"\u001b", end)) >= 0:
+            start, end = line_at(lowered, found)
+            if any(self.passing(_COLOUR.sub(b"", lowered[start:end]))):
+                yield start, end
 
     def passing(self, lowered: bytes) -> Iterator[_Line]:
         """In no order, and some more than once."""
