@@ -8,14 +8,11 @@ from hashlib import sha256
 from pathlib import Path
 
 from fsstore.archive import layout
-from fsstore.archive.checkouts import ADVICE, NAME, LockedFolder, check_private
+from fsstore.archive.checkouts import ADVICE, LockedFolder, check_private
 from fsstore.errors import ConfigurationError
 from fsstore.formats.names import Key
 
 PROJECT = layout.CHECKOUT_PROJECT
-
-PATH_END = rf"/fsstore-\d+/{NAME}"
-"""How the path of any checkout's folder ends, on any host."""
 
 _TRIAL_BYTES = 2**16
 """More than the CLI frees as it ends."""

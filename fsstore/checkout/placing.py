@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from fsstore.archive import layout
-from fsstore.archive.exporting.relocation import Relocation
-from fsstore.checkout.folder import PATH_END, PROJECT, Folder
+from fsstore.archive.exporting.relocation import SIGN_OF_CHECKOUT, Relocation
+from fsstore.checkout.folder import Folder
+from fsstore.checkout.reminders import without_plan_reminders
 from fsstore.checkout.stored import Stored
 from fsstore.formats.jsonl import Entry, freeze
 from fsstore.runtime import each
@@ -20,10 +21,8 @@ logger = logging.getLogger("fsstore")
 FILES_AT_ONCE = 16
 
 _NAME_FAULTS = (errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG, errno.EILSEQ)
-_SIGNS_OF_PATHS = (b"tool-results", b"projects", b"plans")
-_FOLDER_END = re.compile(rf"{PATH_END}(?=/projects/{PROJECT}/)")
+_SIGNS_OF_PATHS = (b"tool-results", b"projects", b"plans", SIGN_OF_CHECKOUT.encode())
 _MEMORY = re.compile(r"`([^`]{1,1024}[/\\]projects[/\\]+[A-Za-z]?-[\w-]*[/\\]+memory[/\\]+)`")
-_FOLDER_START = re.compile(r"""(?:/[^/\s"'`\\]+)*$""")
 
 
 async def place(stored: Stored, folder: Folder, session: str, directory: Path) -> Stored:
@@ -35,7 +34,8 @@ async def place(stored: Stored, folder: Folder, session: str, directory: Path) -
     placed, relocation = Stored(stored.key), _Relocation(stored, folder, session, directory)
     for subpath, entries in stored.transcripts.items():
         owner = session if subpath else stored.key.session
-        if _write_transcript(folder, owner, subpath, entries, relocation):
+        written = entries if owner == session else without_plan_reminders(entries)
+        if _write_transcript(folder, owner, subpath, written, relocation):
             placed.transcripts[subpath] = entries
 
     async def write(name: str) -> None:
@@ -93,24 +93,17 @@ def _create(folder: Folder, session: str, name: str) -> BinaryIO | None:
 class _Relocation(Relocation):
     """For a session that last ran in another folder: a laptop's, another host's, its original's."""
 
+    is_private = True
+
     def __init__(self, stored: Stored, folder: Folder, session: str, directory: Path) -> None:
-        plans = [folder.place(session, it) for it in stored.files if it.startswith(layout.PLANS)]
-        results = folder.place(session, layout.TOOL_RESULTS)
-        super().__init__(stored.key, directory, results, {it.name: it for it in plans})
-        self._memory = f"{folder.place(session, layout.MEMORY)}/"
-        self._folder, self._sessions = folder.path, (stored.key.session, session)
+        local = layout.checkout_key(session)
+        super().__init__(stored.key, directory, folder.path, local, stored.files)
 
     def _learn(self, text: str) -> None:
-        """The agent is told where its memory is, too, and after a compaction its transcript."""
+        """The agent is told where its memory is, too."""
         super()._learn(text)
         # A session keeps the system prompt that it began with. If that was outside a checkout, the
         # agent would go on using the memory that all of a host's sessions share.
         for spelt in _MEMORY.findall(text) if '"type":"prompt_snapshot"' in text else ():
             with suppress(ValueError):  # the backticks were in two strings
                 self._moves[json.loads(f'"{spelt}"')] = self._memory
-        for end in _FOLDER_END.finditer(text):
-            start = _FOLDER_START.search(text, max(end.start() - 512, 0), end.start())
-            old = f"{start[0] if start else ''}{end[0]}/projects/{PROJECT}/"
-            new = f"{self._folder}/projects/{PROJECT}/"
-            self._moves[old] = new
-            self._moves[old + self._sessions[0]] = new + self._sessions[1]

@@ -7,7 +7,7 @@ using them.
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -18,12 +18,19 @@ from fsstore.formats.jsonl import Entry, freeze
 from fsstore.formats.names import Key
 
 _SIGNED = ("thinking", "redacted_thinking")
-_CHECKOUT = re.compile(rf"/fsstore-\d+/{NAME}/(?:projects/{layout.CHECKOUT_PROJECT}/(?:memory/)?)?")
-"""The end of what differs between a file's path in a checkout's folder and in an export."""
-_OWN_MEMORY = re.compile(
-    rf'`(/[^`"\\]{{0,1024}}/(?:projects/{layout.CHECKOUT_PROJECT}/memory/|{layout.MEMORY}))`'
+_ID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
+_CHECKOUT = re.compile(
+    rf"/fsstore-\d+/{NAME}"
+    rf"(?:/projects/{layout.CHECKOUT_PROJECT}(?:/memory|/{_ID})?|/tasks/{_ID})?(?![\w-])"
 )
-_PATH_START = re.compile(r'(?:/[^/`"\\]*(?<! ))+$')
+"""The end of what differs between a file's path in one checkout's folder and anywhere else."""
+_PATH_START = re.compile(r"""(?:/[^/`"\\\0-\x1f]+(?<![ '=:,;|&<>(\[{@]))*\Z""")
+"""A folder's name may have spaces in it. One that would end like this is the text before a path."""
+_RELATIVE = re.compile(r"(?<!\\)[A-Za-z0-9_.~]")
+"""Just before a slash, where no absolute path begins. A backslash makes it an escape."""
+_OWN_MEMORY = re.compile(rf'`(/[^`"\\]{{0,1024}}/{layout.MEMORY})`')
+
+SIGN_OF_CHECKOUT = "/fsstore-"
 
 
 def home_of(entry: Entry, project: str) -> str | None:
@@ -37,7 +44,7 @@ def has_left_checkout(old: Entry, new: Entry) -> bool:
     *heads, tail = _CHECKOUT.split(_spelled(old))
     if not heads or old == new:
         return False
-    first, *others = (head[:-1024] + _PATH_START.sub("", head[-1024:]) for head in heads)
+    first, *others = (head[: _start_of_path(head)] for head in heads)
     text, place = _spelled(new), len(first)
     for between in others:
         if (found := text.find(between, place)) < 0 or '"' in text[place:found]:
@@ -50,17 +57,39 @@ def _spelled(entry: Entry) -> str:
     return json.dumps(entry, ensure_ascii=False, separators=(",", ":"))
 
 
+def _start_of_path(text: str) -> int:
+    """Of the one that this text ends in."""
+    found = _PATH_START.search(text, max(len(text) - 1024, 0))
+    return found.start() if found else len(text)
+
+
+def _with_strings(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, list):
+        return [_with_strings(it, change) for it in value]
+    # The API refuses a thinking block whose text no longer fits its signature.
+    if isinstance(value, dict) and value.get("type") not in _SIGNED:
+        return {name: _with_strings(it, change) for name, it in value.items()}
+    return value
+
+
 class Relocation:
-    """For one transcript. It learns each old path from the entry that first gives it."""
+    """For one transcript. A checkout's paths are known by their shape. Any other old path is
+    learnt from the entry that first gives it."""
+
+    is_private = False
+    """Whether the session has the config folder to itself."""
 
     def __init__(
-        self, stored: Key, directory: Path, results: Path, plans: Mapping[str, Path]
+        self, stored: Key, directory: Path, config: Path, local: Key, files: Iterable[str]
     ) -> None:
-        """`results` is the new folder of tool results, and `plans` the new paths, by file name."""
+        """The session's `files`, by the names of `layout`, are to lie in `config` under `local`."""
         self._project, self._directory = stored.project, directory
-        self._results, self._plans = results, plans
-        self._memory = f"{results.parent / layout.MEMORY}{os.sep}"
-        """The session's own. A checkout has it elsewhere."""
+        self._config, self._local = config, local
+        plans = (self._place(it) for it in files if it.startswith(layout.PLANS))
+        self._plans = {it.name: it for it in plans}
+        self._memory = f"{self._place(layout.MEMORY)}{os.sep}"
         self._home: str | None = None
         self._moves: dict[str, str] = {}
         self._result = re.compile(
@@ -74,40 +103,71 @@ class Relocation:
         return line if moved == entry else freeze([moved]).lines[0].rstrip()
 
     def entry(self, entry: Entry) -> Entry:
-        entry = self._with_new_paths(entry)
         self._home = self._home or home_of(entry, self._project)
+        entry = self._with_new_paths(entry)
         cwd = entry.get("cwd")
         if self._home and isinstance(cwd, str) and PureWindowsPath(cwd).is_relative_to(self._home):
             below = PureWindowsPath(cwd).relative_to(self._home).parts  # it takes either slash
             return entry | {"cwd": str(self._directory.joinpath(*below))}
         return entry
 
+    def _place(self, name: str) -> Path:
+        return self._config / layout.place(self._local, name, private=self.is_private)
+
     def _with_new_paths(self, entry: Entry) -> Entry:
-        self._learn(text := _spelled(entry))
+        if SIGN_OF_CHECKOUT in (text := _spelled(entry)):
+            text = _spelled(entry := _with_strings(entry, self._out_of_checkouts))
+        self._learn(text)
         is_named = any(json.dumps(old, ensure_ascii=False)[1:-1] in text for old in self._moves)
-        return self._moved(entry) if is_named else entry
+        return _with_strings(entry, self._moved) if is_named else entry
+
+    def _out_of_checkouts(self, text: str) -> str:
+        """Whichever folder and id they name: a fork has those of all its forebears."""
+        parts, done = [], 0
+        for end in _CHECKOUT.finditer(text):
+            head = text[done : end.start()]
+            start = _start_of_path(head)
+            if head.endswith(own := str(self._config.parent.parent)) and self.is_private:
+                start = min(start, len(head) - len(own))  # however odd its name is
+            is_relative = start and _RELATIVE.match(head, start - 1)
+            parts += [head, end[0]] if is_relative else [head[:start], str(self._instead(end[0]))]
+            done = end.end()
+        return "".join([*parts, text[done:]])
+
+    def _instead(self, end: str) -> Path:
+        match end.split("/")[3:]:
+            case ["tasks", _]:
+                return self._place(layout.TASKS)
+            case ["projects", _]:
+                return self._place(layout.TRANSCRIPT).parent
+            case ["projects", _, "memory"]:
+                return self._place(layout.MEMORY)
+            case ["projects", _, _]:
+                return self._place(layout.TOOL_RESULTS).parent
+        return self._config
 
     def _learn(self, text: str) -> None:
         for spelt in self._result.findall(text):
-            self._moves[json.loads(f'"{spelt}"')] = f"{self._results}{os.sep}"
+            self._moves[json.loads(f'"{spelt}"')] = f"{self._place(layout.TOOL_RESULTS)}{os.sep}"
         for old in _OWN_MEMORY.findall(text) if '"type":"prompt_snapshot"' in text else ():
             self._moves[old] = self._memory
         for spelt in re.findall(r'"planFilePath":("(?:[^"\\]|\\.)*")', text):
-            old = json.loads(spelt)
-            path = PureWindowsPath(old)
-            if path.root and path.name in self._plans:
-                self._moves[old] = str(self._plans[path.name])
+            if new := self._plan_for(PureWindowsPath(old := json.loads(spelt))):
+                self._moves[old] = str(new)
 
-    def _moved(self, value: Any) -> Any:
-        if isinstance(value, str):
-            olds = "|".join(map(re.escape, sorted(self._moves, key=len, reverse=True)))
-            return re.sub(olds, lambda match: self._moves[match[0]], value)
-        if isinstance(value, list):
-            return list(map(self._moved, value))
-        # The API refuses a thinking block whose text no longer fits its signature.
-        if isinstance(value, dict) and value.get("type") not in _SIGNED:
-            return dict(zip(value, map(self._moved, value.values()), strict=True))
-        return value
+    def _plan_for(self, old: PureWindowsPath) -> Path | None:
+        """The agent is told where to write its plan before there is one. A `plansDirectory` lies
+        in the working directory, and does not move."""
+        if not old.root:
+            return None
+        is_in_project = not self._home or old.is_relative_to(self._home)
+        if old.parent.name == "plans" and layout.slugs_of(old.name) and not is_in_project:
+            return self._place(layout.PLANS + old.name)
+        return self._plans.get(old.name)
+
+    def _moved(self, text: str) -> str:
+        olds = "|".join(map(re.escape, sorted(self._moves, key=len, reverse=True)))
+        return re.sub(olds, lambda match: self._moves[match[0]], text)
 
 
 class OutOfCheckout(Relocation):
@@ -118,13 +178,8 @@ class OutOfCheckout(Relocation):
     """
 
     def line(self, line: bytes) -> bytes:
-        return super().line(line) if b"/fsstore-" in line else line
+        return super().line(line) if SIGN_OF_CHECKOUT.encode() in line else line
 
     def entry(self, entry: Entry) -> Entry:
         """The model is sent no entry without a uuid, and a changed one would import as new."""
-        return self._with_new_paths(entry) if "uuid" in entry else entry
-
-    def _learn(self, text: str) -> None:
-        if "/fsstore-" in text:
-            super()._learn(text)
-            self._moves = {old: new for old, new in self._moves.items() if _CHECKOUT.search(old)}
+        return _with_strings(entry, self._out_of_checkouts) if "uuid" in entry else entry

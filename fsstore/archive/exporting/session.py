@@ -161,11 +161,9 @@ class SessionExport:
     def _relocation(self) -> Relocation:
         """Under its own key other paths stay as they are, or importing them would be a revision."""
         stored, local, base = self._session.key, self._local, self._folder.base
-        names = (key.subpath for key in self._children if key.subpath.startswith(layout.PLANS))
-        plans = [base / layout.place(local, name) for name in names]
-        results = base / layout.place(local, layout.TOOL_RESULTS)
         kind = OutOfCheckout if local == stored else Relocation
-        return kind(stored, self._job.to_project or Path(), results, {it.name: it for it in plans})
+        files = [key.subpath for key in self._children]
+        return kind(stored, self._job.to_project or Path(), base, local, files)
 
     # Other files
 
