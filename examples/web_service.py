@@ -204,7 +204,7 @@ def with_spans(app: ASGIApp) -> ASGIApp:
 
 @asynccontextmanager
 async def lifespan(app: Starlette) -> AsyncIterator[None]:
-    async with store:  # which also sends what an outage made the last process leave queued
+    async with store:  # which also stores what an outage or a kill made the last process leave
         yield
 
 

@@ -7,12 +7,18 @@ from functools import partial
 from pathlib import Path
 
 from fsstore.archive import layout
-from fsstore.archive.checkouts import LockedFolder, Record, base_folder, folders_in, read_record
+from fsstore.archive.checkouts import (
+    TEMPORARY,
+    LockedFolder,
+    Record,
+    folders_in,
+    read_record,
+)
 from fsstore.archive.cli_process import stop_cli
 from fsstore.errors import ConfigurationError
 from fsstore.formats.names import Key
 from fsstore.limits import DEFAULTS
-from fsstore.store import FsSessionStore, address_of, on_own_loop
+from fsstore.store import FsSessionStore, address_of, base_folder, on_own_loop
 
 
 async def abandoned_folders(store: FsSessionStore) -> list[Path]:
@@ -60,7 +66,7 @@ def _remove_session(folder: Path, key: Key, *, is_running: bool) -> None:
     transcript = _place(folder, key, layout.TRANSCRIPT)
     own = [transcript, transcript.with_suffix(""), _place(folder, key, layout.TASKS)]
     shared = [_place(folder, key, layout.MEMORY), folder / "plans"] if is_running else []
-    for path in *own, *shared:
+    for path in *own, *shared, folder / TEMPORARY:
         if path.is_dir() and not path.is_symlink():
             shutil.rmtree(path)
         else:

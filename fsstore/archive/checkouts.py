@@ -1,4 +1,4 @@
-"""The checkouts' folders on this host: where they are, who holds each, and their removal.
+"""The checkouts' folders on this host: who holds each, and their removal.
 
 A holder keeps its folder locked. The lock ends with the process, so a folder that can be locked is
 abandoned: its process was killed, or could neither store nor queue what is in it.
@@ -10,7 +10,6 @@ import os
 import re
 import shutil
 import stat
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -19,17 +18,18 @@ from typing import NamedTuple, Self
 from fsstore.errors import ConfigurationError
 from fsstore.formats.lease import Fence
 from fsstore.formats.names import Key, Project
+from fsstore.store import CHECKOUT_DIR
 
 logger = logging.getLogger("fsstore")
 
-VARIABLE = "FSSTORE_CHECKOUT_DIR"
-ADVICE = f"Name another folder with checkout_dir or {VARIABLE}."
+ADVICE = f"Name another folder with checkout_dir or {CHECKOUT_DIR}."
 
 NAME = r"[0-9a-f]{24}(?:-\d+)?"
 
-_RECORD = "fsstore.json"
+TEMPORARY = "tmp"
+"""In a checkout's folder: the CLI's temporary files and logs, none of which is ever stored."""
 
-FolderName = str | os.PathLike[str]
+RECORD = "fsstore.json"
 
 
 class Record(NamedTuple):
@@ -70,15 +70,15 @@ class LockedFolder:
         return None
 
     def write_record(self, record: Record) -> None:
-        draft = self.path / f"{_RECORD}.draft"
+        draft = self.path / f"{RECORD}.draft"
         store, project, *more = record
         draft.write_text(json.dumps([store, project if project.tenant else project.name, *more]))
-        draft.replace(self.path / _RECORD)
+        draft.replace(self.path / RECORD)
 
     def remove(self) -> None:
         """The record goes first. With it, half a folder would pass for files that were deleted."""
         try:
-            (self.path / _RECORD).unlink(missing_ok=True)
+            (self.path / RECORD).unlink(missing_ok=True)
             _remove_tree(self.path)
         except OSError as error:
             logger.warning("%s is left for the next checkout to remove: %s", self.path, error)
@@ -92,21 +92,10 @@ class LockedFolder:
         os.close(self._descriptor)
 
 
-def base_folder(given: FolderName | None) -> Path:
-    """The folder that holds this OS user's checkouts. It need not exist yet."""
-    if os.name != "posix":
-        raise ConfigurationError("checkout needs a POSIX system. Give session_store=store instead.")
-    if given is None:
-        given = os.environ.get(VARIABLE) or tempfile.gettempdir()
-    if not isinstance(given, str | os.PathLike) or not os.fspath(given):
-        raise ConfigurationError("checkout_dir is a folder's path.")
-    return Path(given).expanduser().resolve() / f"fsstore-{os.geteuid()}"
-
-
 def read_record(path: Path) -> Record | None:
     """`None` for a folder that holds nothing new: it was not ready yet, or was being removed."""
     with suppress(FileNotFoundError, NotADirectoryError, AttributeError, TypeError, ValueError):
-        store, project, fences, *homes = json.loads((path / _RECORD).read_bytes())
+        store, project, fences, *homes = json.loads((path / RECORD).read_bytes())
         fences = {session: Fence(*it) for session, it in fences.items()}
         project = Project(project, "") if isinstance(project, str) else Project(*project)
         return Record(store, project, fences, dict(*homes))

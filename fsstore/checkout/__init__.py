@@ -4,5 +4,6 @@ Start at `block`, which runs on the caller's event loop, and `lifecycle`, on the
 """
 
 from fsstore.checkout.block import check_out
+from fsstore.checkout.recovery import recover_abandoned
 
-__all__ = ["check_out"]
+__all__ = ["check_out", "recover_abandoned"]

@@ -7,7 +7,6 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from fsstore.archive.checkouts import FolderName, base_folder
 from fsstore.checkout.lifecycle import Checkout, ended
 from fsstore.checkout.options import Yielded, read_request
 from fsstore.errors import FsStoreError, SessionBusyError
@@ -15,6 +14,7 @@ from fsstore.formats.names import Key, Project
 from fsstore.store import FsSessionStore
 from fsstore.store.access import local_folders
 from fsstore.store.api import span
+from fsstore.store.checkout_dir import FolderName, base_folder
 
 if TYPE_CHECKING:
     from claude_agent_sdk import ClaudeAgentOptions

@@ -9,9 +9,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fsstore.archive.checkouts import ADVICE, Record
+from fsstore.archive.checkouts import ADVICE, TEMPORARY, Record
 from fsstore.archive.cli_process import stop_cli, stop_stray_cli
 from fsstore.archive.layout import TRANSCRIPT, only_grows
+from fsstore.checkout.absence import not_stored_yet
 from fsstore.checkout.folder import PROJECT, Folder
 from fsstore.checkout.mirror import has_message, is_written_elsewhere
 from fsstore.checkout.options import Opened, Request, is_session_id
@@ -73,7 +74,7 @@ class Checkout:
         async with self._changing:
             with self._disk_errors():
                 self._address = await address_of(self._store)
-                await recover_all(self._engine, self._base, self._address)
+                await recover_all(self._engine, self._base, self._address, is_needed=self._may_open)
                 found = await self._find(wait) or await self._wait_for_first(wait)
                 is_resumed = found and not self._request.fork
                 own = (
@@ -137,11 +138,22 @@ class Checkout:
 
     # Entering
 
+    def _may_open(self, record: Record) -> bool:
+        request = self._request
+        is_named = not record.fences.keys().isdisjoint((request.resume, request.new_id))
+        return record.project == request.project and (is_named or request.resume_newest)
+
     async def _find(self, wait: float) -> Stored | None:
         """The session to resume or to fork, if there is to be one."""
         request = self._request
         if request.resume:
-            return await self._fetch(request.project.key(request.resume), wait)
+            key = request.project.key(request.resume)
+            try:
+                return await self._fetch(key, wait)
+            except SessionNotFoundError:
+                if is_session_id(key.session) and (it := await not_stored_yet(self._engine, key)):
+                    raise it from None
+                raise
         listed = await self._engine.list_sessions(request.project) if request.resume_newest else []
         for session, *_ in sorted(listed, key=lambda it: it[1], reverse=True):
             with suppress(SessionNotFoundError):  # it has been deleted since the listing
@@ -220,7 +232,7 @@ class Checkout:
     async def _fill_folder(self, key: Key, found: Stored | None) -> Opened:
         self._folder = folder = Folder.create(self._base, self._address, key)
         placed = found and await place(found, folder, key.session, self._request.directory)
-        (folder.path / "tmp").mkdir(mode=0o700)
+        (folder.path / TEMPORARY).mkdir(mode=0o700)
         await self._give_profile(folder)
         saver = self._add_saver(placed if placed and placed.key == key else Stored(key))
         if placed and placed.key != key:

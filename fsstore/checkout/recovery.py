@@ -4,32 +4,43 @@ It is appended under the dead holder's fence, as if that had been frozen and had
 no lease, displaces no later turn, and begins no deleted session again.
 """
 
+import asyncio
 import logging
-from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import (
+    AbstractAsyncContextManager,
+    ExitStack,
+    asynccontextmanager,
+    nullcontext,
+    suppress,
+)
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from fsstore.archive import layout
-from fsstore.archive.checkouts import Record, folders_in, read_record
+from fsstore.archive.checkouts import RECORD, Record, folders_in, read_record
 from fsstore.archive.cli_process import stop_cli
 from fsstore.checkout.folder import Folder
 from fsstore.checkout.gaps import Gaps
 from fsstore.checkout.options import is_session_id
 from fsstore.checkout.saving import Saver
 from fsstore.checkout.stored import Stored
-from fsstore.errors import FsStoreError
+from fsstore.errors import FsStoreError, UnavailableError
 from fsstore.formats.jsonl import Entry, freeze
 from fsstore.formats.lease import Fence
 from fsstore.formats.names import Key, Project
+from fsstore.formats.tenants import Scope, covers
 from fsstore.runtime import together
-from fsstore.store import Appended
+from fsstore.store import Appended, FsSessionStore, address_of
 from fsstore.store.engine import Engine
 from fsstore.store.lease_object import release_abandoned
 from fsstore.store.links import follow
 
 logger = logging.getLogger("fsstore")
+
+_POLL_SECONDS = 0.01
+_LONGEST_PAUSE = 30.0
 
 
 @dataclass
@@ -43,16 +54,47 @@ class _DeadHolder:
         return nullcontext()
 
 
-async def recover_all(engine: Engine, base: Path, store: str) -> None:
-    """Every tenant's. One that fails stays for the next checkout, and holds up no other session."""
+async def recover_abandoned(store: FsSessionStore, base: Path, engine: Engine) -> None:
+    """For a store that has been entered. It outlasts an outage, but not a refusal."""
+    pause = engine.runtime.limits.backlog_pause
+    while True:
+        try:
+            address = await address_of(store)
+            failures = await recover_all(engine, base, address, scope=store.tenant_name)
+        except (FsStoreError, OSError) as error:
+            logger.warning("What checkouts have left in %s is not looked at: %s", base, error)
+            failures = [error]
+        if not any(isinstance(it, UnavailableError) for it in failures):
+            return
+        await asyncio.sleep(pause)
+        pause = min(2 * pause, _LONGEST_PAUSE)
+
+
+async def recover_all(
+    engine: Engine,
+    base: Path,
+    store: str,
+    *,
+    scope: Scope = None,
+    is_needed: Callable[[Record], bool] = lambda _: False,
+) -> list[Exception]:
+    """One that fails stays, and holds up no other session. Nor does one that someone else is
+    recovering, unless it `is_needed`. Returns the failures."""
+    failures = list[Exception]()
 
     async def recover(path: Path) -> None:
         try:
-            await _recover(engine, path, store)
+            record = read_record(path)
+            if not record or (record.store == store and covers(scope, record.project.tenant)):
+                async with _in_turn(engine, path, waits=bool(record and is_needed(record))) as ours:
+                    if ours:
+                        await _recover(engine, path, store)
         except (FsStoreError, OSError) as error:
             logger.warning("What a checkout left in %s is not stored yet: %s", path, error)
+            failures.append(error)
 
     await together(*map(recover, list(folders_in(base))))
+    return failures
 
 
 async def recover_session(engine: Engine, base: Path, store: str, key: Key) -> bool:
@@ -60,20 +102,44 @@ async def recover_session(engine: Engine, base: Path, store: str, key: Key) -> b
     found = False
     for path in list(folders_in(base)):
         record = read_record(path)
-        if record and record.project == Project.of(key) and key.session in record.fences:
-            found |= await _recover(engine, path, store)
+        if record and record[:2] == (store, Project.of(key)) and key.session in record.fences:
+            async with _in_turn(engine, path, waits=True):
+                found |= await _recover(engine, path, store) or not path.exists()
     return found
 
 
-async def _recover(engine: Engine, path: Path, store: str) -> bool:
-    def is_foreign(record: Record | None) -> bool:
-        return bool(record and record.store != store)
+@asynccontextmanager
+async def _in_turn(engine: Engine, path: Path, *, waits: bool) -> AsyncIterator[bool]:
+    """Whether nobody else is recovering this folder. Whoever is, in any process, locks its record.
 
-    if is_foreign(read_record(path)) or not (folder := Folder.lock(path)):
+    A restarted worker begins to recover a folder, and is at once asked for that session. By the
+    folder's own lock the checkout would take it for a live holder's, and go on without its turn.
+    """
+    import fcntl
+
+    runtime, is_ours = engine.runtime, True
+    until = runtime.monotonic() + waits * runtime.limits.call_silence  # the other may be frozen
+    with ExitStack() as stack:
+        with suppress(FileNotFoundError, NotADirectoryError):  # then there is nothing to store
+            record = stack.enter_context((path / RECORD).open("rb"))
+            stack.callback(fcntl.flock, record, fcntl.LOCK_UN)  # a forked child shares the lock
+            while True:
+                with suppress(BlockingIOError):
+                    fcntl.flock(record, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                if not (is_ours := runtime.monotonic() < until):
+                    break
+                await asyncio.sleep(_POLL_SECONDS)
+        yield is_ours
+
+
+async def _recover(engine: Engine, path: Path, store: str) -> bool:
+    if not (folder := Folder.lock(path)):
         return False
     is_stored = False
     try:
-        if not is_foreign(record := read_record(path)):  # it may have been written meanwhile
+        record = read_record(path)  # it may have been written meanwhile
+        if not record or record.store == store:
             await stop_cli(path, engine.runtime.limits)
             for session, fence in record.fences.items() if record else ():
                 if record and is_session_id(session):

@@ -21,6 +21,7 @@ from fsstore.store.access import (
 )
 from fsstore.store.api import FsSessionStore, check_storable
 from fsstore.store.buckets import Bucket
+from fsstore.store.checkout_dir import CHECKOUT_DIR, base_folder
 from fsstore.store.compaction import Compaction
 from fsstore.store.foreign import ForeignObject, ForeignObjects
 from fsstore.store.holds import check_room
@@ -37,6 +38,7 @@ from fsstore.store.session import Session
 from fsstore.store.survey import PROBES
 
 __all__ = [
+    "CHECKOUT_DIR",
     "NO_ENTRIES",
     "PROBES",
     "Appended",
@@ -66,6 +68,7 @@ __all__ = [
     "Snapshot",
     "State",
     "address_of",
+    "base_folder",
     "check_count",
     "check_room",
     "check_storable",

@@ -18,6 +18,7 @@ from fsstore.formats.names import Key, Project, check_length, check_part
 from fsstore.formats.tenants import Scope, check_tenant
 from fsstore.runtime import Runtime
 from fsstore.store.bridge import Bridge, sleep
+from fsstore.store.checkout_dir import base_in_use
 from fsstore.store.engine import Engine, Salvage
 from fsstore.store.following import follow
 from fsstore.store.info import SessionInfo
@@ -266,10 +267,16 @@ class FsSessionStore:
                 await self._bridge.close()
 
     async def __aenter__(self) -> Self:
-        """Start sending what earlier processes have left in this host's queue. It waits for no
-        storage, and so does not raise in an outage. A view sends only its own tenant's."""
-        tenant = self._scope or ""
-        await self._bridge.call(lambda engine: engine.start_sending(tenant, self._new_engine))
+        """Start storing what earlier processes have left on this host: in its queue, and in the
+        folders of checkouts that were killed. It waits for no storage, and so does not raise in an
+        outage. A view stores only its own tenant's."""
+        tenant, new_engine = self._scope or "", self._new_engine
+        await self._bridge.call(lambda engine: engine.start_sending(tenant, new_engine))
+        if base := base_in_use():
+            from fsstore.checkout import recover_abandoned
+
+            name, job = ("folders", self._scope), partial(recover_abandoned, self, base)
+            await self._bridge.call(lambda engine: engine.start_aside(name, job, new_engine))
         return self
 
     async def __aexit__(self, *_: object) -> None:

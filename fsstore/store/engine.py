@@ -1,7 +1,7 @@
 """A store's calls, on the one event loop that does a store's I/O."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -71,7 +71,7 @@ class Engine:
         self.backlog = Backlog(runtime, counters, spool)
         self._outbox = Outbox(self.connect, runtime, self._watchdog, self.backlog)
         self._has_run_jobs = False
-        self._senders: dict[str, asyncio.Task[None]] = {}
+        self._aside = set[Hashable]()
 
     @property
     def is_backlog_on_disk(self) -> bool:
@@ -193,14 +193,34 @@ class Engine:
             ) from None
 
     async def start_sending(self, tenant: str, new_engine: Callable[[], "Engine"]) -> None:
-        """Have what lies in the queue on disk sent in the background, until `close`.
+        """Have what lies in the queue on disk sent in the background, until `close`."""
+        if self.backlog.on_disk():
+            await self.start_aside(
+                ("queue", tenant), lambda engine: engine._send_leftovers(tenant), new_engine
+            )
+
+    async def start_aside(
+        self,
+        name: Hashable,
+        job: Callable[["Engine"], Awaitable[None]],
+        new_engine: Callable[[], "Engine"],
+    ) -> None:
+        """Run a job on what other processes have left, until `close`, unless it is running.
 
         Another engine does that, as another process might. These credentials may have no right to
         some of the batches, which in our own backlog would fill it, and fail our `aclose`.
         """
-        if tenant not in self._senders and self.backlog.on_disk():
-            self._senders[tenant] = task = self.runtime.spawn(new_engine()._send_leftovers(tenant))
-            task.add_done_callback(lambda _: self._senders.pop(tenant))
+
+        async def run(engine: Engine) -> None:
+            try:
+                await job(engine)
+            finally:
+                await engine.close()
+
+        if name not in self._aside:
+            self._aside.add(name)
+            task = self.runtime.spawn(run(new_engine()))
+            task.add_done_callback(lambda _: self._aside.remove(name))
 
     async def adopt_before_close(self, scope: Scope = None) -> None:
         """Closing may be a store's only call. But an archive job has decided for itself, and a
@@ -270,16 +290,13 @@ class Engine:
             return await follow(key, load)
 
     async def _send_leftovers(self, tenant: str) -> None:
-        try:
-            while await self._outbox.adopt(tenant):
-                with suppress(FsStoreError):
-                    await self.flush()
-                while self.counters.queued_batches:  # the outbox goes on trying
-                    await asyncio.sleep(self.runtime.limits.backlog_pause)
-                with suppress(FsStoreError):
-                    await self.flush()  # their summaries
-        finally:
-            await self.close()
+        while await self._outbox.adopt(tenant):
+            with suppress(FsStoreError):
+                await self.flush()
+            while self.counters.queued_batches:  # the outbox goes on trying
+                await asyncio.sleep(self.runtime.limits.backlog_pause)
+            with suppress(FsStoreError):
+                await self.flush()  # their summaries
 
     async def _open(self, opener: Opener) -> Backend:
         backend = Renewing(await opener(), opener, self.runtime)

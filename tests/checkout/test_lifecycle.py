@@ -1,6 +1,7 @@
 """Entering and leaving: what is refused, and what is raised when not all can be stored."""
 
 import asyncio
+from contextlib import suppress
 
 import anyio
 import pytest
@@ -270,3 +271,33 @@ async def test_a_damaged_file_raises_and_leaves_the_session_free(store, bucket):
     bucket.replace(name, sound)
     async with resumed(store):
         pass
+
+
+@pytest.mark.parametrize("has_waited", [False, True])
+async def test_a_first_turn_that_is_not_stored_yet_is_named_as_the_cause(bucket, has_waited):
+    async def resume(**options):
+        with pytest.raises(SessionNotFoundError) as raised:
+            async with resumed(bucket.store(), **options):
+                pass
+        return "has stored no turn" in str(raised.value)
+
+    assert not await resume()
+    with suppress(SessionBusyError):
+        async with begun(bucket.store()) as cut_off:
+            waiter = asyncio.create_task(resume(wait=30 * has_waited, fork_session=not has_waited))
+            await asyncio.wait([waiter], timeout=0.2)
+            bucket.ahead += 2 * LEASE_TERM
+            assert await waiter
+            assert await resume()
+            await cut_off.say("first")
+    assert said(await bucket.store().load(KEY)) == ["first"]
+    await bucket.store().delete(KEY)
+    assert not await resume()
+
+
+async def test_a_checkout_that_took_no_turn_promises_none(bucket):
+    async with begun(bucket.store()):
+        pass
+    with pytest.raises(SessionNotFoundError, match="There is no session"):
+        async with resumed(bucket.store()):
+            pass

@@ -51,7 +51,7 @@ _QUEUED = (
 )
 _ABANDONED = (
     "A checkout has left this folder, which may hold a turn that is not stored. The next checkout "
-    "from this store on this host stores that and removes the folder."
+    "from this store on this host, or `async with store`, stores that and removes the folder."
 )
 _STRAY = (
     "A host that was not told where the summaries are has written here. Summaries hold first "
