@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakValueDictionary
 
+from fsstore.archive.checkouts import TEMPORARY
 from fsstore.archive.layout import project_key
 from fsstore.checkout.folder import PROJECT
 from fsstore.checkout.permissions import denials
@@ -28,6 +29,10 @@ PROJECT_DIR_NAME = "CLAUDE_CODE_PROJECT_DIR_NAME"
 LOGIN_DIR = "CLAUDE_SECURESTORAGE_CONFIG_DIR"
 TEMPORARY_DIR = "CLAUDE_CODE_TMPDIR"
 NO_TRANSCRIPT = "CLAUDE_CODE_SKIP_PROMPT_HISTORY"
+CACHE_DIR = "XDG_CACHE_HOME"
+
+MOVES_CACHE = sys.platform != "darwin"
+"""On macOS caches lie in `~/Library/Caches`, and only another HOME would move that."""
 
 RESERVED = (CONFIG_DIR, PROJECT_DIR_NAME, NO_TRANSCRIPT)
 """With any of these in its settings, the CLI would keep no transcript in the private folder."""
@@ -106,7 +111,7 @@ class Yielded:
         self._denials = denials(opened.config, opened.hidden)
         self._defaults = {
             LOGIN_DIR: _login_folder(given.env),
-            TEMPORARY_DIR: str(opened.config / "tmp"),
+            TEMPORARY_DIR: str(opened.config / TEMPORARY),
         }
         self._reserved = {
             CONFIG_DIR: str(opened.config),
@@ -114,6 +119,8 @@ class Yielded:
             PROJECT_DIR_NAME: PROJECT,
             NO_TRANSCRIPT: "",
         }
+        if MOVES_CACHE:  # the CLI logs MCP servers' errors and stderr there
+            self._reserved[CACHE_DIR] = str(opened.config / TEMPORARY)
 
         def new(kind: type["ClaudeAgentOptions"], /, *_: object, **__: object) -> object:
             copy = object.__new__(kind)

@@ -14,7 +14,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from fsstore.checkout.options import CONFIG_DIR, Request
+from fsstore.checkout.options import CACHE_DIR, CONFIG_DIR, MOVES_CACHE, Request
 from fsstore.checkout.settings import Json, move_settings, without_sessions
 
 logger = logging.getLogger("fsstore")
@@ -46,6 +46,8 @@ def give_profile(request: Request, config: Path) -> None:
     profile = _Profile(source, config)
     state = partial(without_sessions, directory=request.directory, sources=request.sources)
     profile.give_json((source if named else home) / _STATE, _STATE, state)
+    if MOVES_CACHE:
+        _give_cache(config / _STATE, request.env.get(CACHE_DIR) or str(home / ".cache"))
     for name in _PLUGIN_LISTS if request.sources else ():
         profile.give_json(source / "plugins" / name, f"plugins/{name}", dict)
     if "user" not in request.sources:
@@ -58,6 +60,17 @@ def give_profile(request: Request, config: Path) -> None:
     move = partial(move_settings, source=source, home=home, given=given, withheld=_WITHHELD)
     for name in _SETTINGS:
         profile.give_json(source / name, name, move)
+
+
+def _give_cache(path: Path, cache: str) -> None:
+    """Let the agent's tools keep the host's caches, though the CLI's own is private.
+
+    The CLI finds its own as it starts, and only then takes in this file's `env` for the programs
+    that it runs. It does that whatever settings it loads, and any of those outranks it.
+    """
+    state = json.loads(_text_of(path) or "{}")
+    env = state["env"] if isinstance(state.get("env"), dict) else {}
+    path.write_text(json.dumps(state | {"env": {CACHE_DIR: cache} | env}))
 
 
 class _Profile:

@@ -35,7 +35,7 @@ def mutated(options, **changes):
 async def test_the_folder_and_its_rules_outlast_a_change(bucket, change):
     env = {"USER_ID": "ann", "CLAUDE_CONFIG_DIR": "/host"}
     async with bucket.store().checkout(options_for()) as options:
-        own = {name: it for name, it in options.env.items() if name.startswith("CLAUDE")}
+        own = {name: it for name, it in options.env.items() if name.startswith(("CLAUDE", "XDG"))}
         rules = list(options.disallowed_tools)
         changed = change(options, env=env, disallowed_tools=["Bash"])
         assert changed.env == {"USER_ID": "ann", **own}

@@ -148,7 +148,8 @@ async def test_no_stored_name_leads_out_of_its_place(bucket, checkouts, tmp_path
     before = bucket.names("sessions/")
     async with resumed(store) as agent:
         written = {path for path in checkouts.parent.rglob("*") if path.is_file()}
-        assert written == {agent.path(), agent.path("clash"), agent.config / "fsstore.json"}
+        own = {agent.config / "fsstore.json", agent.config / ".claude.json"}
+        assert written == {agent.path(), agent.path("clash"), *own}
         assert said(agent.entries()) == ["hello"]
     assert list(tmp_path.iterdir()) == []
     assert "no safe path" in caplog.text

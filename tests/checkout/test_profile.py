@@ -39,7 +39,8 @@ def own(tmp_path):
 
 
 @pytest.fixture
-def enter(bucket, own):
+def enter(bucket, own, monkeypatch):
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
     return lambda **options: begun(bucket.store(), env={"HOME": str(own.parent)}, **options)
 
 
@@ -71,9 +72,10 @@ async def test_nothing_that_the_agent_writes_reaches_the_host_or_the_next_sessio
 @pytest.mark.parametrize("sources", [[], ["project", "local"]])
 async def test_what_would_not_be_loaded_is_not_given(enter, own, sources):
     write(own, {"CLAUDE.md": "mine", "skills/a/SKILL.md": "mine", "settings.json": {"a": "mine"}})
-    write(own.parent, {".claude.json": {"mcpServers": {"a": "mine"}}})
+    write(own.parent, {".claude.json": {"mcpServers": {"a": "mine"}, "env": {"SHADE": "teal"}}})
+    state = {"env": {"XDG_CACHE_HOME": f"{own.parent}/.cache", "SHADE": "teal"}, "projects": {}}
     async with enter(setting_sources=sources) as agent:
-        assert files_in(agent.config) == {".claude.json": '{"projects": {}}'}
+        assert files_in(agent.config) == {".claude.json": json.dumps(state)}
 
 
 async def test_no_link_import_or_command_brings_in_a_session_or_the_login(enter, own):
@@ -86,7 +88,7 @@ async def test_no_link_import_or_command_brings_in_a_session_or_the_login(enter,
     (own / "skills/a/loop").symlink_to("loop")
     async with enter() as agent:
         given = files_in(agent.config)
-    assert set(given) == {"CLAUDE.md", "skills/a/SKILL.md"}
+    assert set(given) == {".claude.json", "CLAUDE.md", "skills/a/SKILL.md"}
     assert str(own) not in given["CLAUDE.md"]
 
 
@@ -97,7 +99,7 @@ async def test_a_folder_that_a_hook_writes_to_is_given_empty(enter, own):
     write(own, {"settings.json": {"hooks": {"Stop": [{"hooks": [{"command": command}]}]}}})
     (own / "skills").mkdir()
     async with enter() as agent:
-        assert set(files_in(agent.config)) == {"settings.json"}
+        assert set(files_in(agent.config)) == {".claude.json", "settings.json"}
         assert all((agent.config / it).is_dir() for it in ("audit", "logs", "skills"))
 
 
