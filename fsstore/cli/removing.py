@@ -167,6 +167,11 @@ def _warn_of_copies(report: "Deletions") -> None:
     for it in report.tenantless:
         output.warn(f"{it.session} {it.reason}.")
     for deleted in report.sessions:
+        if deleted.running:
+            output.warn(
+                f"{deleted.session} is still checked out. A frozen worker may yet store "
+                "a turn, hidden. Run this again once that has ended."
+            )
         for project in deleted.copies:
             output.warn(
                 f"{deleted.session} is also stored in {project}, and that copy stays. "

@@ -1,9 +1,12 @@
 """Knowing a redacted text again, wherever it stands, without keeping it. Pure."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
+from functools import partial
 from hashlib import sha256
 from typing import NamedTuple
+
+from fsstore.formats.colours import across_colours
 
 SHORTEST_ANYWHERE = 8
 """A shorter text, such as a PIN, would turn up within later words and numbers by chance."""
@@ -34,8 +37,13 @@ class Fingerprint(NamedTuple):
         return cls(_digest(data), len(data), first << 4 | second, start, is_word)
 
 
-def find(data: bytes, texts: Iterable[Fingerprint]) -> Iterator[tuple[int, int]]:
-    """Where the texts lie, whole or cut short. In no order, and they may overlap."""
+def find(data: bytes, texts: Collection[Fingerprint]) -> Iterator[tuple[int, int]]:
+    """Where the texts lie: whole, cut short or coloured. In no order, and they may overlap."""
+    yield from _find(texts, data)
+    yield from across_colours(data, partial(_find, texts))
+
+
+def _find(texts: Collection[Fingerprint], data: bytes) -> Iterator[tuple[int, int]]:
     hints = data.translate(_LOW_BITS)
     for text in texts:
         hint, start = bytes(divmod(text.hint, 16)), -1

@@ -71,6 +71,9 @@ class HoldHistory:
     def is_released(self, key: Key) -> bool:
         return bool(self._of(key)) and self.held_since(key) is None
 
+    def was_lifted(self, hold: str, key: Key) -> bool:
+        return any(it.action == "release" and hold in it.holds for it, _ in self._of(key))
+
     def unrecorded(self, holds: Holds) -> Holds:
         """What these cover although no record says so."""
         left = {name: set(covered) for name, covered in holds.items()}

@@ -7,7 +7,7 @@ It also has a fingerprint of each text, by which that is known in any later stri
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Any
@@ -156,7 +156,7 @@ def mask_batch(batch: Batch, redactions: Redactions) -> Batch:
     return Batch(lines, entries, batch.dialect)
 
 
-def _mask_new_entry(entry: Entry, redactions: Redactions, texts: Iterable[Fingerprint]) -> Entry:
+def _mask_new_entry(entry: Entry, redactions: Redactions, texts: Collection[Fingerprint]) -> Entry:
     def change(text: str) -> str:
         for redaction in redactions.values():
             text = masked(text, redaction.masks)

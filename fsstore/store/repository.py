@@ -2,12 +2,12 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from copy import copy
 from functools import partial
 
 from fsstore.backends.requester import refuse_if_stale
-from fsstore.errors import NotRemovedError
+from fsstore.errors import NotRemovedError, SessionHeldError
 from fsstore.formats.advice import command_for
 from fsstore.formats.names import Key, Project
 from fsstore.formats.sidecar import Sidecar
@@ -159,19 +159,30 @@ class Repository:
             await self.catalog.unlist(Project.of(key), [key.session])
         self._cache.keep(logs)
 
-    async def stop_checkout(self, key: Key) -> bool:
-        """If the session is running, hide it and give its holder the time to notice.
+    async def stop_checkouts(self, keys: Iterable[Key]) -> dict[Key, bool]:
+        """Hide those that are running, and give their holders the time to notice.
 
         We mark and sweep, and the holder's next create lands beside its look for the marker. Under
         a role that may not delete, it cannot take that turn back. So the sweep must come later.
+        Returns for each whether it is running still.
         """
-        if not await is_running(self.roots, key):
-            return False
-        await self.hide(key, even_if_held=False)
-        hidden, limits = self.runtime.now(), self.runtime.limits
-        while self.runtime.since(hidden) < limits.holder_wait and await is_running(self.roots, key):
+        running, limits = dict[Key, bool](), self.runtime.limits
+
+        async def stop(key: Key) -> None:
+            if await is_running(self.roots, key):
+                with suppress(SessionHeldError):  # its delete reports that
+                    await self.hide(key, even_if_held=False)
+                    running[key] = True
+
+        async def look(key: Key) -> None:
+            running[key] = await is_running(self.roots, key)
+
+        await each(stop, keys, width=SESSIONS_AT_ONCE)
+        hidden = self.runtime.now()
+        while any(running.values()) and self.runtime.since(hidden) < limits.holder_wait:
             await asyncio.sleep(min(limits.lease_poll, limits.holder_wait) / 4)
-        return True
+            await each(look, [it for it in running if running[it]], width=SESSIONS_AT_ONCE)
+        return running
 
     async def delete(self, key: Key) -> None:
         erased = await links.follow(key, partial(self.erase, record=False, follow=True))

@@ -2,7 +2,7 @@
 
 import asyncio
 import shutil
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import pytest
 
@@ -125,3 +125,12 @@ async def test_an_erasure_waits_for_the_turn_that_a_writer_cannot_take_back(buck
         await turn()
     assert [it.session for it in (await erasing[0]).sessions] == [SESSION]
     assert not holds(bucket, "after the erasure")
+
+
+async def test_an_erasure_says_that_a_checkout_has_outlasted_its_wait(bucket):
+    async with begun(bucket.store()) as agent:
+        await agent.say("hello")
+    for is_open in True, False:
+        with suppress(SessionNotFoundError):
+            async with resumed(bucket.store()) if is_open else nullcontext():
+                assert (await archive.delete_session(bucket.store(), SESSION)).running is is_open

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from fsstore.archive.importing.copy import CopiedSession
 from fsstore.archive.importing.duplicates import Duplicate, turns_beyond
 from fsstore.archive.importing.history import History
+from fsstore.archive.importing.local import LocalSession
 from fsstore.archive.importing.origin import Dates, Feed, Incoming, Part
 from fsstore.archive.importing.report import day
 from fsstore.archive.importing.tenants import Across
@@ -102,8 +103,14 @@ class Admission:
                 self._others.append(other)
             elif not (isinstance(incoming, CopiedSession) and await incoming.has_outlived(other)):
                 erasures[f" under {other.project}"] = erased
-        keeps_tenant = isinstance(incoming, CopiedSession) and incoming.original == key
-        if self.across and not keeps_tenant:
+        if isinstance(incoming, LocalSession) and incoming.identity != key.session:
+            original = key.sibling(incoming.identity)
+            keys = original, *await self.history.namesakes(original, incoming.home)
+            fates = [await self.history.fate(it) for it in keys]
+            if not any(live for live, _ in fates):
+                erasures[f" as {original.session}"] = max(it or 0 for _, it in fates) or None
+        # A tenant's session has outlived the copy with no tenant that it was moved from.
+        if self.across and not (isinstance(incoming, CopiedSession) and incoming.original.tenant):
             theirs, erased = await self.across.fate(key, incoming.home)
             erasures[self.across.where] = None if theirs else erased
             (self._others if key.tenant else self._live).extend(theirs)

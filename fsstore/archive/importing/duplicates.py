@@ -60,7 +60,8 @@ class Duplicates:
         settings = await repository.settings()
         for it in sorted(set(self.found)):
             if it.lacks_tenant:
-                report.notify(Notice("duplicate", it.name, _of_a_tenant(it, it in contained)))
+                may_go = it in contained and not settings.holds_on(it.own)
+                report.notify(Notice("duplicate", it.name, _of_a_tenant(it, may_go)))
                 continue
             message = _where_else(it)
             if settings.holds_on(it.other):
@@ -83,13 +84,13 @@ def _where_else(it: Duplicate) -> str:
     return f"{also}, as when a project is moved or linked."
 
 
-def _of_a_tenant(it: Duplicate, is_contained: bool) -> str:
+def _of_a_tenant(it: Duplicate, may_go: bool) -> str:
     message = (
         f"The same session is also in {it.other.project}{of_tenant(it.other.tenant)}. This copy "
         "has no tenant, so it would outlast that tenant's erasure. If that is a slip, run "
         f"{command('import', it.other.tenant)}"
     )
-    if not is_contained:
+    if not may_go:
         return f"{message}, and then remove this copy."
     remove = command_for("rm", it.own, f"--project={it.own.project}")
     return f"{message} from now on. That copy holds all of this one, which {remove} removes."

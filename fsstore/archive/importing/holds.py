@@ -10,7 +10,7 @@ from fsstore.archive.importing.report import ImportReport
 from fsstore.archive.notice import Notice
 from fsstore.errors import ConfigurationError
 from fsstore.formats.advice import command_for
-from fsstore.formats.holds import tenant_digest
+from fsstore.formats.holds import HoldHistory, day_of, tenant_digest
 from fsstore.formats.names import Key
 from fsstore.formats.tenants import of_tenant
 from fsstore.store import Repository
@@ -53,7 +53,7 @@ class Continued:
         settings = await self._repository.settings()
         is_stored = relatives.history.is_traced(local.key)
         if is_stored and settings.holds and not settings.holds_on(local.key):
-            for other in await relatives.of(local, local.key.session):
+            for other in await relatives.of(local, local.identity):
                 for hold in settings.holds_on(other):
                     self._by_hold.setdefault(hold, {})[local.key] = local.name
 
@@ -62,7 +62,7 @@ class Continued:
         history = await repository.holds.history() if self._by_hold else None
         for hold, names in self._by_hold.items():
             reason, _ = await _grounds(repository, hold, f"The hold {hold}")
-            due = sorted(it for it in names if not (history and history.is_released(it)))
+            due = [it for it in sorted(names) if not await self._was_released(history, hold, it)]
             cause = f"Another copy of this session is under the hold {hold}"
             try:
                 await _place(repository, due, (), reason, _BY, report)
@@ -74,6 +74,13 @@ class Continued:
             else:
                 for key in due:
                     report.notify(Notice("duplicate", names[key], f"{cause}. So is this one now."))
+
+    async def _was_released(self, history: HoldHistory | None, hold: str, key: Key) -> bool:
+        if history:
+            return history.was_lifted(hold, key)
+        # A tenant's role cannot read the records, but the log tells when its holds last changed.
+        with self._repository.session(key) as session:
+            return (await session.read_main()).head.hold_changed > day_of(hold)
 
 
 async def _grounds(repository: Repository, hold: str, otherwise: str) -> tuple[str, str]:

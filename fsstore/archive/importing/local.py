@@ -1,6 +1,7 @@
 """A session in the agent's own folders."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -28,6 +29,8 @@ from fsstore.limits import Limits
 
 _BLOCK_BYTES = 2**18
 _LONGEST_SLUG = 256
+_SESSION_ID = re.compile(rb'essionId": ?"([0-9a-f-]{36})"')
+"""As in `sessionId`, and in the `requestSessionId` of a reply."""
 
 
 @dataclass
@@ -71,11 +74,11 @@ class LocalSession:
         directory = peek.first_text(self.transcript, "cwd")
         return layout.project_key(directory, "claude") if directory else self.key.project
 
-    def sources(self) -> set[str]:
-        """The id that its first message has, as in a renamed copy, and that it was forked from."""
-        first = next(filter(peek.is_conversation, peek.opening(self.transcript)), {})
-        named = (it.get("sessionId") for it in (first, first.get("forkedFrom")) if type(it) is dict)
-        return {it for it in named if isinstance(it, str) and is_uuid(it)}
+    @cached_property
+    def identity(self) -> str:
+        """Its id. For a file with a name such as `<id> copy`, the one that its entries have."""
+        named = None if is_uuid(self.key.session) else peek.first_text(self.transcript, "sessionId")
+        return named if named and is_uuid(named) else self.key.session
 
     async def open(self, notify: Notify, limits: Limits) -> Opened | None:
         if peek.first_text(self.transcript, "type") == "fsstore.segment":
@@ -178,6 +181,16 @@ def _stats(paths: Iterable[Path]) -> list[stat_result]:
         with suppress(OSError):  # reported when the file's turn comes
             stats.append(path.stat())
     return stats
+
+
+def sessions_named(path: Path) -> set[str]:
+    """The ids anywhere in a transcript. A fork keeps its forebears' in one field or another."""
+    found, before = set[bytes](), b""
+    with suppress(OSError), path.open("rb") as file:
+        while block := file.read(_BLOCK_BYTES):
+            found.update(_SESSION_ID.findall(before + block))
+            before = block[-_LONGEST_SLUG:]
+    return {it.decode() for it in found}
 
 
 def hash_file(path: Path, slugs: set[bytes] | None = None) -> str:

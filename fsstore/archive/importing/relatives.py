@@ -1,14 +1,17 @@
-"""The stored sessions that a file is a copy or a fork of. Their redactions and holds bind it."""
+"""The stored sessions that a file is a copy or a fork of, and what was redacted from them."""
 
+import asyncio
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from fsstore.archive.importing.history import History
-from fsstore.archive.importing.local import LocalSession
+from fsstore.archive.importing.local import LocalSession, sessions_named
 from fsstore.archive.importing.tenants import Across, session_across
 from fsstore.formats.features import REDACTING
 from fsstore.formats.names import Key
 from fsstore.formats.redaction import Redaction, texts_of
-from fsstore.store import Repository
+from fsstore.runtime import each
+from fsstore.store import Repository, Session
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,8 @@ class Relatives:
     repository: Repository
     history: History
     across: Across | None
+    incoming: Mapping[str, LocalSession]
+    """By id. A fork's original may be a fork too, and not be stored yet."""
 
     async def of(self, local: LocalSession, session: str) -> list[Key]:
         """The others that have this id."""
@@ -30,9 +35,29 @@ class Relatives:
         found: list[Redaction] = []
         repository = self.across.repository if self.across else self.repository
         if (await repository.settings()).features.has(REDACTING):
-            for name in sorted({local.key.session, *local.sources()}):
+            for name in sorted(await asyncio.to_thread(self._forebears, local)):
                 for key in await self.of(local, name):
                     with session_across(repository, key) as session:
-                        found += (await session.read_main()).head.redactions.values()
+                        found += await _redactions(session)
         masks = {digest: splices for it in found for digest, splices in it.masks.items()}
         return Redaction(masks, texts_of(found))
+
+    def _forebears(self, local: LocalSession) -> set[str]:
+        names, waiting = {local.key.session}, [local]
+        while waiting:
+            new = sessions_named(waiting.pop().transcript) - names
+            waiting += (self.incoming[it] for it in new if it in self.incoming)
+            names |= new
+        return names
+
+
+async def _redactions(session: Session) -> list[Redaction]:
+    """Those of its transcripts. The main log has the texts of all, and only its own masks."""
+    found = list((await session.read_main()).head.redactions.values())
+
+    async def add(key: Key) -> None:
+        if log := await session.read(key):
+            found.extend(log.head.redactions.values())
+
+    await each(add, await session.children("sub") if found else [], width=8)
+    return found

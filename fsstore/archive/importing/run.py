@@ -193,13 +193,15 @@ class _Job:
         has_tenants = by_key and (await repository.settings()).features.has(TENANTS)
         tenants = Tenants(repository) if is_untold and has_tenants else None
 
+        files = {it.key.session: it for it in found if isinstance(it, LocalSession)}
+
         async def prepare(tenant: str) -> None:
             """One tenant's session is no copy of another's, and is not bound by its erasure."""
             own = repository.within(tenant)
             history = History(own, by_tenant[tenant])
             await history.list_projects(set(map(Project.of, by_tenant[tenant])))
             across = Tenantless(own) if tenant else tenants
-            relatives = Relatives(own, history, across)
+            relatives = Relatives(own, history, across, files)
             shared = report, meter, lanes, duplicates, bool(self.sessions), across, relatives
             runs[tenant] = Run(own, self.mode, self.exclusions, history, *shared)
 

@@ -79,10 +79,11 @@ class Tenantless:
         """As `Tenants.fate`. A role of the tenant's own learns nothing."""
         if self._is_denied or not is_uuid(key.session):
             return [], None
-        others = [Key(name, key.session) for name in sorted({key.project, home()})]
+        bare = key._replace(tenant="")
         try:
             async with self._lock:
-                await self._history.list_projects(set(map(Project.of, others)))
+                await self._history.list_projects({Project.of(bare)})
+            others = [bare, *await self._history.namesakes(bare, home)]
             fates = {it: await self._history.fate(it) for it in others}
         except DeniedError:
             self._is_denied = True

@@ -146,20 +146,21 @@ async def delete_sessions(
             traces += await _first_turns(repository, named + traces)
         copies = {} if whole_tenant else await _copies(repository, named)
         meter = Meter(progress, len(named) + len(traces))
-        projects, stopped = dict[Project, list[Deleted]](), set[Key]()
+        stopped = await repository.stop_checkouts(
+            [] if dry_run else [it.key for it in named + traces]
+        )
+        projects: dict[Project, list[Deleted]] = {}
         for it in named + traces:
             deleted = Deleted(it.project, it.session, active=it.active, written=it.written)
             deleted.title, deleted.state, deleted.tenant = it.title, it.state, it.tenant
             deleted.copies = list(copies.get(_id(it.key), ()))
             projects.setdefault(Project.of(it.key), []).append(deleted)
-            deleted.parent = parents.get(it.key)
+            deleted.parent, deleted.running = parents.get(it.key), stopped.get(it.key, False)
             report.sessions.append(deleted)
 
         async def delete(index_turn: asyncio.Lock, deleted: Deleted) -> None:
             started = repository.runtime.wall()
             try:
-                if not dry_run and await repository.stop_checkout(deleted.key):
-                    stopped.add(deleted.key)
                 await Deletion(repository, deleted, purge, dry_run).run(index_turn)
             except SessionHeldError as error:
                 holds = await name_holds(repository, error.holds)

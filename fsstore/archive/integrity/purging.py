@@ -59,6 +59,8 @@ class Deleted:
     parent: str | None = None
     """It goes with this session, whose subagent it is. Version 0.1.0 stored it as a session."""
     tenant: str = ""
+    running: bool = False
+    """Its checkout had not ended. A turn that this stores is hidden, and may not be removed."""
 
     @property
     def key(self) -> Key:

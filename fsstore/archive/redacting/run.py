@@ -146,9 +146,8 @@ class _Run:
         """Report where the text is, and what keeps it. Returns the sessions that can be changed."""
         await self._repository.settings(max_age=0)
         found = await self._trace(keys, self._meter)
-        if self._secret.is_regex:
-            await self._learn_matches(found)
-            found = await self._trace(list(found), Meter(None, 0))
+        if self._secret.is_regex and await self._learn_matches(found):
+            found = await self._trace(keys, Meter(None, 0))
 
         async def describe(session: Session) -> None:
             key, traces, view = session.key, found[session.key], await session.view()
@@ -238,10 +237,10 @@ class _Run:
             it.removed, it.fields = [*map(hidden, it.removed)], [*map(hidden, it.fields)]
             it.holds = hidden(it.holds)
             report.sessions.append(it)
-        report.skipped = sorted(Skipped._make(map(hidden, it)) for it in report.skipped)
+        report.skipped = sorted({Skipped._make(map(hidden, it)) for it in report.skipped})
         return report
 
-    async def _learn_matches(self, found: dict[Key, Traces]) -> None:
+    async def _learn_matches(self, found: dict[Key, Traces]) -> bool:
         """No expression fits a match that was cut short, as in a title."""
         matches = set[str]()
 
@@ -250,7 +249,7 @@ class _Run:
                 matches.update((await find_in(log, key, self._secret)).matches)
 
         await self._repository.walk(found, visit, width=8)
-        self._secret.learn(matches)
+        return self._secret.learn(matches)
 
     async def _trace(self, keys: Sequence[Key], meter: Meter) -> dict[Key, Traces]:
         """The sessions that hold the text, or may."""

@@ -6,10 +6,13 @@ from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
+from operator import itemgetter
 from unicodedata import normalize
 
 from fsstore.archive.searching.pattern import Pattern, Span
 from fsstore.errors import InvalidInputError
+from fsstore.formats.colours import across_colours, plain
 from fsstore.formats.fingerprints import Fingerprint
 from fsstore.formats.jsonl import Entry
 from fsstore.formats.pieces import MARGIN_BYTES
@@ -39,6 +42,7 @@ class Secret:
         self._patterns, self._known = [pattern(text)], set[Fingerprint]()
         self._starts = _Starts((), ignore_case)
         self._ignores_case, self._exact = ignore_case, ""
+        self._any_case: Pattern | None = None
         self.is_regex = regex
         if regex:
             return
@@ -64,16 +68,20 @@ class Secret:
             self._patterns.append(pattern(re.escape(lines[0]) + "".join(rest), regex=True))
         self._known = {Fingerprint.of(utf8(it)) for it in forms}
         self._starts = _Starts([text], ignore_case)
-        self._exact = "" if ignore_case else json.dumps(text, ensure_ascii=False)[1:-1]
+        self._exact = json.dumps(text, ensure_ascii=False)[1:-1]
+        self._any_case = None if ignore_case else Pattern(text)
 
-    def learn(self, matches: Iterable[str]) -> None:
-        """From now on, find these matches of an expression also where they were cut short."""
+    def learn(self, matches: Iterable[str]) -> bool:
+        """From now on, find an expression's matches also cut short. Returns whether any can be."""
         long = {it for it in matches if len(it) > SHORTEST_START}
         self._starts = _Starts(long, self._ignores_case)
+        return bool(long)
 
     def has_other_case(self, segment: Segment) -> bool:
         """Whether a literal is there in a case that does not count."""
-        spans = self._patterns[0].candidates(segment.data) if self._exact else ()
+        if not self._any_case:
+            return False
+        spans = self._any_case.candidates(segment.data)
         lines = (segment.data[start:end].decode(errors="replace") for start, end in spans if start)
         return any(
             self._exact.casefold() in it.replace(self._exact, " ").casefold() for it in lines
@@ -88,22 +96,28 @@ class Secret:
         return Segment(some, segment.digest, b"\n".join((b"", *lines, b""))).entries()
 
     def matches(self, text: str) -> set[str]:
-        """One that counts only by what stands round it may mean something else elsewhere."""
-        long = (it for it in self._matches(text) if len(it) >= SHORTEST)
-        return {it for it in long if it.strip("*") not in PLACEHOLDER and it in self._matches(it)}
+        """Each as it stands, and without any colour codes."""
+        found = {text[start:end] for it in self._patterns for start, end in it.spans(text)}
+        return found | set(map(plain, found))
 
     def fingerprints(self, matches: Iterable[str]) -> set[Fingerprint]:
-        """Of a literal's forms, and of these matches."""
+        """Of a literal's forms, and of these matches.
+
+        One that counts only by what stands round it may mean something else elsewhere.
+        """
         found = set(self._known)
         for it in matches:
-            is_word = not any(it in match for match in self._matches(f"a{it}a"))
-            found.add(Fingerprint.of(utf8(it), is_word=is_word))
+            if len(it) >= SHORTEST and it.strip("*") not in PLACEHOLDER and it in self.matches(it):
+                is_word = not any(it in match for match in self.matches(f"a{it}a"))
+                found.add(Fingerprint.of(utf8(it), is_word=is_word))
         return found
 
     def spans(self, text: str) -> list[Span]:
         """What an earlier redaction has put in is no match, or none would ever finish."""
         whole = (span for it in self._patterns for span in it.spans(text))
-        found = merged([*whole, *self._starts.spans(text)])
+        found = merged(
+            [*whole, *self._starts.spans(text), *across_colours(text, self._starts.spans)]
+        )
         done = [it.span() for it in _PLACEHOLDERS.finditer(text)] if found else []
         return [
             (start, end)
@@ -122,9 +136,6 @@ class Secret:
         """For a report. A title's last word goes too if it was cut, as no pattern may know it."""
         return _LAST_WORD.sub("", spliced(text, ((*it, PLACEHOLDER) for it in self.spans(text))))
 
-    def _matches(self, text: str) -> set[str]:
-        return {text[start:end] for it in self._patterns for start, end in it.spans(text)}
-
 
 class _Starts:
     """Texts as they are cut short: by the agent in prompts and results, and by a summary."""
@@ -133,8 +144,8 @@ class _Starts:
         self._texts = sorted(map(_squeezed, texts))
         self._reach = 2 * max(map(len, texts), default=0) + len("\n...")
         starts = {it[: max(min(SHORTEST_START, len(it) // 2 + 1), SHORTEST)] for it in texts}
-        spelt = (r"\s+".join(map(re.escape, it.split())) for it in starts)
-        self._start = re.compile(f"(?=({'|'.join(spelt)}))", re.I if ignore_case else 0)
+        tree = _any_of({re.sub(r"\s+", " ", it).strip() for it in starts})
+        self._start = re.compile(f"(?=({tree}))", re.I if ignore_case else 0)
         self.signs = [*map(Pattern, starts if len(starts) <= _FEW else ("\u2026", "..."))]
         """A line with none of these has no such text."""
 
@@ -148,6 +159,17 @@ class _Starts:
                 place = bisect_left(self._texts, kept)
                 if any(it.startswith(kept) for it in self._texts[place : place + 1]):
                     yield start, cut.start()
+
+
+def _any_of(texts: Collection[str]) -> str:
+    """An expression that branches at each character. A flat one would try every text in turn."""
+    if "" in texts:
+        return ""
+    branches = (
+        (r"\s+" if first == " " else re.escape(first)) + _any_of([it[1:] for it in same])
+        for first, same in groupby(sorted(texts), itemgetter(0))
+    )
+    return f"(?:{'|'.join(branches)})"
 
 
 def _squeezed(text: str) -> str:

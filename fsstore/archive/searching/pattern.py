@@ -2,20 +2,19 @@
 
 import re
 import warnings
-from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from itertools import accumulate
+from functools import partial
 from unicodedata import normalize
 
 from fsstore.archive.searching.prefilter import Prefilter
 from fsstore.errors import InvalidInputError
+from fsstore.formats.colours import across_colours, plain
 from fsstore.formats.redaction import merged
 
 Span = tuple[int, int]
 """A match's start and end, as for a slice."""
 
 _LONGEST_FOLDING = 3
-_COLOUR = re.compile(r"\x1b\[[0-9;:]*[mK]")
 
 
 class Pattern:
@@ -55,20 +54,10 @@ class Pattern:
 
         A match may have a terminal's colour codes in it, which nobody sees.
         """
-        found = self._spans(text, start)
-        return iter(merged([*found, *self._coloured(text, start)])) if "\x1b" in text else found
-
-    def _coloured(self, text: str, start: int) -> Iterator[Span]:
-        codes = [it.span() for it in _COLOUR.finditer(text)]
-        removed = [0, *accumulate(b - a for a, b in codes)]
-        places = [a - before for (a, _), before in zip(codes, removed, strict=False)]
-        """Where each code stood, in the text without them."""
-        plain_start = len(_COLOUR.sub("", text[:start]))
-        for first, end in self._spans(_COLOUR.sub("", text), plain_start) if codes else ():
-            yield (
-                first + removed[bisect_right(places, first)],
-                end + removed[bisect_left(places, end)],
-            )
+        if "\x1b" not in text:
+            return self._spans(text, start)
+        find = partial(self._spans, start=len(plain(text[:start])))
+        return iter(merged([*self._spans(text, start), *across_colours(text, find)]))
 
     def _spans(self, text: str, start: int) -> Iterator[Span]:
         searched = text.casefold() if self._folds else text

@@ -15,6 +15,8 @@ from typing import Any, NamedTuple
 
 from stringzilla import find, translate
 
+from fsstore.formats.colours import CODE
+
 MOST_WORDS = 4
 """Of those that are all needed, the longest are looked for."""
 _LOWERED = bytes(range(256)).lower()
@@ -29,7 +31,7 @@ _BREAKS = re.compile("[\\s\u0131\u0307]+")
 _ADDED = "/!#():"
 """What `formats.speech` may put round a word, as in the `!ls` of `<bash-input>ls`."""
 _LAST_CASED = 0x1F000
-_COLOUR = re.compile(rb"\\u001b\[[0-9;:]*[mk]")
+_COLOUR = re.compile(rf"\\u001b{CODE}".encode(), re.I)
 
 _Line = tuple[int, int]
 

@@ -56,9 +56,19 @@ async def test_a_writers_import_fails_until_a_janitor_has_held_it(bucket, tmp_pa
     assert await failures() == []
 
 
-async def test_no_import_takes_back_a_release(bucket, tmp_path):
+@pytest.mark.parametrize("sees_records", [False, True])
+async def test_no_import_takes_back_a_release(bucket, tmp_path, sees_records):
+    def deny(method, name):
+        if name.startswith("holds/") and not sees_records:
+            raise DeniedError("Access denied.")
+
     await held_and_moved(bucket, tmp_path)
     await archive.import_paths(bucket.store(), [tmp_path / "new"])
     await archive.release_sessions(bucket.store(), [SESSION], project="-moved")
+    bucket.before = deny
     assert (await archive.import_paths(bucket.store(), [tmp_path / "new"])).notices == []
+    bucket.before = None
     assert sorted(map(len, await holds(bucket))) == [0, 1]
+    later = await archive.hold_sessions(bucket.store(), [SESSION], project=PROJECT, reason="new")
+    await archive.import_paths(bucket.store(), [tmp_path / "new"])
+    assert [later.hold] in await holds(bucket)

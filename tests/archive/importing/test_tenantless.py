@@ -2,7 +2,7 @@
 
 import pytest
 
-from fsstore.archive import delete_sessions, import_paths, list_sessions, prune
+from fsstore.archive import delete_sessions, import_paths, import_store, list_sessions, prune
 from fsstore.errors import ConfigurationError, DeniedError
 from tests.archive.agent_files import KEY, SESSION, kinds, messages, write
 from tests.archive.helpers import age
@@ -132,3 +132,31 @@ async def test_a_role_that_cannot_see_erasures_imports_for_no_tenant(bucket, con
     assert bucket.names("sessions/") == []
     assert (await import_paths(bucket.store(), [config])).imported == 1
     assert "erased may come back" in caplog.text
+
+
+async def test_a_move_to_a_tenant_carries_erasures_and_outlives_its_originals(watch, tmp_path):
+    def deny(method, name):
+        if name.startswith(("sessions/-", "summaries/-")) or name == "erased/":
+            raise DeniedError("Access denied.")
+
+    store, erased = watch.store(tmp_path / "store"), f"2{SESSION[1:]}"
+    for name in SESSION, erased:
+        write(tmp_path / "agent", messages(1, 2), f"{name}.jsonl")
+    await import_paths(store, [tmp_path / "agent"])
+    await delete_sessions(store, [erased])
+    await import_store(store.tenant("cy"), store.without_tenants())
+    await store.delete(KEY)
+    await import_store(store.tenant("di"), store.tenant("cy"))
+    assert await store.tenant("di").load(KEY) == messages(1, 2)
+    watch.before = deny
+    report = await import_paths(store.tenant("cy"), [tmp_path / "agent"])
+    assert (report.skipped, report.entries) == (1, 0)
+
+
+async def test_a_renamed_copy_of_an_erased_sessions_file_stays_out(bucket, config):
+    entries = [it | {"sessionId": SESSION} for it in messages(1, 2)]
+    write(config, entries)
+    await import_paths(bucket.store(), [config])
+    await bucket.store().delete(KEY)
+    write(config, entries, f"{SESSION} copy.jsonl")
+    assert kinds(await import_paths(bucket.store(), [config])) == ["hidden"] * 2

@@ -60,9 +60,9 @@ async def test_colour_codes_hide_it_from_neither_search_nor_redact(bucket, regex
 
 
 async def test_another_case_is_told_of(bucket):
-    await bucket.store().append(KEY, turn(0, "ann@example.com is Ann@Example.com"))
+    await bucket.store().append(KEY, turn(0, "müller is MÜLLER"))
     for options, is_told in ((), True), (("-i",), False), ((), False):
-        ran = fsstore("redact", "ann@example.com", "--yes", *options, on=bucket)
+        ran = fsstore("redact", "müller", "--yes", *options, on=bucket)
         assert (ran.code, "1 session has it in another case" in ran.out) == (0, is_told)
     assert await bucket.store().load(KEY) == turn(0, f"{GONE} is {GONE}")
 
@@ -85,3 +85,22 @@ async def test_the_loss_of_its_record_can_be_accepted(bucket):
     assert (await archive.repair(store, "session", accept=found.losses)).ok
     assert {status for _, status, _ in await flaws(store)} == {"accepted", "noted"}
     assert await store.load(KEY) == without(entries)
+
+
+@pytest.mark.parametrize("pattern", [r"(?<=KEY=)\S{39}", "sk-live-[A-Za-z0-9]{31}"])
+@pytest.mark.parametrize("whole", [LONG, f"{LONG[:7]}\x1b(B\x1b[m{LONG[7:]}"])
+async def test_a_match_in_any_form_is_known_cut_short_in_any_session(bucket, pattern, whole):
+    other, store = {**KEY, "session_id": "other"}, bucket.store()
+    await store.append(KEY, turn(0, f"KEY={whole}"))
+    await store.append(other, last_prompt(f"{LONG[:3]}\x1b[0m{LONG[3:20]}\u2026"))
+    assert (await archive.redact(store, pattern, regex=True)).ok
+    assert await store.load(other) == last_prompt(f"{GONE}\u2026")
+
+
+@pytest.mark.parametrize("first", [0, 1])
+async def test_it_stays_out_whether_or_not_it_comes_back_coloured(bucket, first):
+    forms = LONG, f"{LONG[:7]}\x1b[m{LONG[7:]}"
+    await (store := bucket.store()).append(KEY, turn(0, forms[first]))
+    await archive.redact(store, "sk-live-[A-Za-z0-9]{31}", regex=True)
+    await store.append(KEY, turn(1, f"again {forms[1 - first]}"))
+    assert await store.load(KEY) == turn(0, GONE) + turn(1, f"again {GONE}")

@@ -38,10 +38,21 @@ def view(bucket, tenant):
         ({"name": f"{SESSION} copy"}, None, None),
         ({"name": "backup", "project": "-moved"}, "cy", "cy"),
         ({"name": OTHER, "sessionId": OTHER, "forkedFrom": {"sessionId": SESSION}}, None, None),
+        ({"name": OTHER, "sessionId": OTHER, "requestSessionId": SESSION}, None, None),
+        ({"project": "-moved", "cwd": "/moved"}, None, "cy"),
         ({}, None, "cy"),
         ({}, "cy", None),
     ],
-    ids=["moved", "renamed", "both", "forked", "given a tenant", "tenant forgotten"],
+    ids=[
+        "moved",
+        "renamed",
+        "both",
+        "forked",
+        "forked by the CLI",
+        "moved to a tenant",
+        "given a tenant",
+        "tenant forgotten",
+    ],
 )
 async def test_a_copy_is_redacted_on_its_way_in(bucket, tmp_path, copy, before, after):
     await redacted(bucket, tmp_path / "first", before)
@@ -78,3 +89,23 @@ async def test_another_tenants_redaction_binds_no_import(bucket, tmp_path):
     key, entries = lay_out(tmp_path / "copy")
     await archive.import_paths(store := view(bucket, "di"), [tmp_path / "copy"])
     assert await store.load(key) == entries
+
+
+async def test_a_fork_inherits_through_one_that_is_not_stored_yet(bucket, tmp_path):
+    await redacted(bucket, tmp_path / "first")
+    third = "00000000-0000-4000-8000-000000000000"
+    for name, parent in (OTHER, SESSION), (third, OTHER):
+        lay_out(tmp_path / "forks", name, sessionId=name, forkedFrom={"sessionId": parent})
+    assert (await archive.import_paths(bucket.store(), [tmp_path / "forks"])).imported == 2
+    assert not holds(bucket, SECRET)
+
+
+async def test_what_only_a_subagents_mask_knows_stays_out_too(bucket, tmp_path):
+    for project in "-first", "-moved":
+        lay_out(tmp_path / project, project=project)
+        cut = [message(7, f"{SECRET[:9]}...")]
+        write(tmp_path / project, cut, f"{SESSION}/subagents/agent-b.jsonl", project=project)
+    await archive.import_paths(bucket.store(), [tmp_path / "-first"])
+    await archive.redact(bucket.store(), SECRET)
+    await archive.import_paths(bucket.store(), [tmp_path / "-moved"])
+    assert not holds(bucket, SECRET[:9])
