@@ -22,7 +22,7 @@ def across_colours(
 ) -> Iterator[tuple[int, int]]:
     """What is found once the codes are taken out, as spans of the text that has them."""
     code = _IN_TEXT if isinstance(text, str) else _IN_BYTES
-    codes = [it.span() for it in code.finditer(text)]
+    codes: list[tuple[int, int]] = [it.span() for it in code.finditer(text)]
     if not codes:
         return
     removed = [0, *accumulate(end - start for start, end in codes)]
