@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-from fsstore.timing import LEASE_RENEWAL
-
 MIB = 2**20
 
 CONNECT_SECONDS = 3.0
@@ -51,8 +49,8 @@ class Limits:
     backlog_bytes: int = 256 * MIB
 
     # Leases
-    holder_wait: float = LEASE_RENEWAL + 2
-    """How long `rm` waits for a checkout to learn of the delete, which it looks for so often."""
+    holder_wait: float = 12.0
+    """How long `rm` waits for a checkout to learn of the delete, as it does at each renewal."""
     lease_poll: float = 1.0
     """The longest pause between two looks at a held lease, or two tries at renewing one."""
     queued_wait: float = 1.0
