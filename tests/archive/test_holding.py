@@ -360,6 +360,20 @@ async def test_a_copy_holds_what_its_source_holds(bucket):
     await other.close()
 
 
+async def test_a_dry_run_of_a_copy_names_the_holds_that_it_lacks(bucket):
+    async def named():
+        report = await archive.import_store(copy, bucket.store(), dry_run=True)
+        return [it.kind for it in report.notices if held.hold in it.message]
+
+    await fill(bucket.store(), 1)
+    held = await hold(bucket.store())
+    copy = (other := WatchedBucket()).store("memory://copy")
+    assert (await named(), other.names("")) == (["pending"], [])
+    await archive.import_store(copy, bucket.store())
+    assert await named() == []
+    await other.close()
+
+
 @pytest.mark.places("moto", "minio")
 async def test_a_hold_copies_the_old_versions_of_a_deleted_session(
     versioned, open_store, s3, tmp_path

@@ -6,7 +6,7 @@ from contextlib import suppress
 from fsstore.archive.holds.placing import place, with_reason
 from fsstore.archive.importing.local import LocalSession
 from fsstore.archive.importing.relatives import Relatives
-from fsstore.archive.importing.report import ImportReport
+from fsstore.archive.importing.report import ImportReport, Result
 from fsstore.archive.notice import Notice
 from fsstore.errors import ConfigurationError
 from fsstore.formats.advice import command_for
@@ -19,7 +19,12 @@ _BY = "fsstore import"
 
 
 async def carry_holds(
-    repository: Repository, origin: Repository, keys: Sequence[Key], report: ImportReport
+    repository: Repository,
+    origin: Repository,
+    keys: Sequence[Key],
+    report: ImportReport,
+    *,
+    dry_run: bool,
 ) -> None:
     """Or the copy's TTL, or that of a store restored from it, would end what is held."""
     theirs, ours = await origin.settings(), await repository.settings()
@@ -34,7 +39,11 @@ async def carry_holds(
         whole = {own[it].tenant for it in own if tenant_digest(it.tenant) in theirs.holds[hold]}
         try:
             same = await with_reason(repository, ours.holds, reason)
-            if due := [key for key in own.values() if same not in ours.holds_on(key)]:
+            due = [key for key in own.values() if same not in ours.holds_on(key)]
+            if due and dry_run:
+                message = f"What is copied of its hold {hold} would be held here too."
+                report.notify(Notice("pending", origin.url, message))
+            elif due:
                 await _place(repository, due, whole, reason, by, report)
         except ConfigurationError as error:
             message = f"{len(own):,} sessions are under the hold {hold} there, and not here."
@@ -44,14 +53,14 @@ async def carry_holds(
 class Continued:
     """Held sessions that go on under another project or tenant, as after a move."""
 
-    def __init__(self, repository: Repository) -> None:
-        self._repository = repository
+    def __init__(self, repository: Repository, *, dry_run: bool) -> None:
+        self._repository, self._dry_run = repository, dry_run
         self._by_hold: dict[str, dict[Key, str]] = {}
         """The sessions that are not held, with the names of their files."""
 
-    async def note(self, local: LocalSession, relatives: Relatives) -> None:
+    async def note(self, local: LocalSession, relatives: Relatives, result: Result) -> None:
         settings = await self._repository.settings()
-        is_stored = relatives.history.is_traced(local.key)
+        is_stored = result == "imported" or relatives.history.is_traced(local.key)
         if is_stored and settings.holds and not settings.holds_on(local.key):
             for other in await relatives.of(local, local.identity):
                 for hold in settings.holds_on(other):
@@ -65,15 +74,17 @@ class Continued:
             due = [it for it in sorted(names) if not await self._was_released(history, hold, it)]
             cause = f"Another copy of this session is under the hold {hold}"
             try:
-                await _place(repository, due, (), reason, _BY, report)
+                if not self._dry_run:
+                    await _place(repository, due, (), reason, _BY, report)
             except ConfigurationError:
                 for key in due:
                     advice = command_for("hold", key, f"--project={key.project}", "--reason=...")
                     message = f"{cause}, and this one is not. Have a janitor run {advice}."
                     report.notify(Notice("failed", names[key], message))
             else:
+                outcome = "This one would be too" if self._dry_run else "So is this one now"
                 for key in due:
-                    report.notify(Notice("duplicate", names[key], f"{cause}. So is this one now."))
+                    report.notify(Notice("duplicate", names[key], f"{cause}. {outcome}."))
 
     async def _was_released(self, history: HoldHistory | None, hold: str, key: Key) -> bool:
         if history:

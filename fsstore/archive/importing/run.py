@@ -149,8 +149,7 @@ async def import_store(
             for key in keys
         )
         await job.run(repository, copied, report, carrier)
-        if not dry_run:
-            await carry_holds(repository, origin, keys, report)
+        await carry_holds(repository, origin, keys, report, dry_run=dry_run)
         return report
 
     return await operate(
@@ -237,14 +236,13 @@ class _Job:
                 except MovedError as moved:
                     result = await import_at_home(incoming, moved.home)
                 results.add(result)
-                if isinstance(incoming, LocalSession) and result not in (None, "skipped"):
-                    await continued.note(incoming, run.relatives)
+                if isinstance(incoming, LocalSession) and result and result != "skipped":
+                    await continued.note(incoming, run.relatives, result)
             report.count(results)
 
-        continued = Continued(repository)
+        continued = Continued(repository, dry_run=self.mode.dry_run)
         await repository.walk(list(by_key), visit)
-        if not self.mode.dry_run:
-            await continued.hold(report)
+        await continued.hold(report)
         await duplicates.name(repository, report, dry_run=self.mode.dry_run)
         if carrier:
             await carrier.carry_records()

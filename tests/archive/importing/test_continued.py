@@ -72,3 +72,11 @@ async def test_no_import_takes_back_a_release(bucket, tmp_path, sees_records):
     later = await archive.hold_sessions(bucket.store(), [SESSION], project=PROJECT, reason="new")
     await archive.import_paths(bucket.store(), [tmp_path / "new"])
     assert [later.hold] in await holds(bucket)
+
+
+async def test_a_dry_run_names_the_hold_and_places_none(bucket, tmp_path):
+    hold = await held_and_moved(bucket, tmp_path)
+    before = bucket.names("")
+    report = await archive.import_paths(bucket.store(), [tmp_path / "new"], dry_run=True)
+    assert any(f"{hold}. This one would be too." in it.message for it in report.notices)
+    assert bucket.names("") == before
