@@ -15,6 +15,7 @@ NoticeKind = Literal[
     "mended",
     "erased",
     "forced",
+    "held",
     "pending",
 ]
 

@@ -104,6 +104,7 @@ def _print_json(report: "Deletions") -> None:
     top = output.fields_of(only) if only else {}
     top |= {"tenant_erasure": report.tenant_erasure} if report.tenant_erasure else {}
     top |= {"tenantless": report.tenantless} if report.tenantless else {}
+    top |= {"renamed": report.renamed} if report.renamed else {}
     output.print_json(
         {**top, "sessions": report.sessions, "skipped": report.skipped, "held": report.held}
     )
@@ -164,7 +165,7 @@ def _describe(cause: str, kept: "list[Retained]") -> str:
 
 
 def _warn_of_copies(report: "Deletions") -> None:
-    for it in report.tenantless:
+    for it in *report.tenantless, *report.renamed:
         output.warn(f"{it.session} {it.reason}.")
     for deleted in report.sessions:
         if deleted.running:

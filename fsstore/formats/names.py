@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 from urllib.parse import unquote
+from uuid import UUID
 
 from fsstore.errors import InvalidInputError
 from fsstore.formats.tenants import FOLDER, parse_tenant, tenant_folder
@@ -273,3 +274,11 @@ def parse_object(name: str, size: int, version: str, modified: float) -> LogObje
         return LogObject(name, int(match[1]), int(match[1]), SEGMENT, size, version, modified)
     rank, first, last, size = map(int, match.group(2, 3, 4, 5))
     return LogObject(name, first, last, rank, size, version, modified)
+
+
+def is_uuid(name: str) -> bool:
+    """Any other id may be that of unrelated sessions in two projects."""
+    try:
+        return bool(UUID(name))
+    except ValueError:
+        return False

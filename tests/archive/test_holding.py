@@ -353,7 +353,9 @@ async def test_a_copy_holds_what_its_source_holds(bucket):
     outlast_rule(bucket)
     (other := WatchedBucket()).ahead = bucket.ahead
     await archive.apply_ttl(copy := other.store("memory://copy"), 30)
-    assert (await archive.import_store(copy, bucket.store())).notices == []
+    assert [it.kind for it in (await archive.import_store(copy, bucket.store())).notices] == [
+        "held"
+    ]
     outlast_rule(other)
     assert await copy.load(KEY) == entries
     assert [(it.by, it.reason) for it in await archive.list_holds(copy)] == [("ann", "Acme v. Us")]

@@ -1,22 +1,26 @@
 """What must stay out of a store: what was erased there, and what its TTL would have expired."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from fsstore.archive.importing.copy import CopiedSession
+from fsstore.archive.importing.copy import CopiedSession, LogFeed
+from fsstore.archive.importing.destination import Destination, Mode
 from fsstore.archive.importing.duplicates import Duplicate, turns_beyond
 from fsstore.archive.importing.history import History
-from fsstore.archive.importing.local import LocalSession
 from fsstore.archive.importing.origin import Dates, Feed, Incoming, Part
+from fsstore.archive.importing.relatives import Relatives
 from fsstore.archive.importing.report import day
 from fsstore.archive.importing.tenants import Across
 from fsstore.archive.layout import Notify
 from fsstore.archive.notice import Notice, NoticeKind
+from fsstore.errors import ConfigurationError
 from fsstore.formats.advice import quote
-from fsstore.formats.names import Key
+from fsstore.formats.erasure import erasure_name
+from fsstore.formats.names import Key, is_uuid
 from fsstore.formats.tenants import of_tenant
-from fsstore.store import LogHead, Repository, Session, Snapshot
+from fsstore.store import LogHead, Repository, Session
 
 
 class Refusal(NamedTuple):
@@ -35,26 +39,29 @@ class Admission:
     history: History
     session: Session
     incoming: Incoming
-    force: bool
+    mode: Mode
     across: Across | None
+    relatives: Relatives
     notify: Notify
     replaced: set[Key] = field(default_factory=set)
     """The logs that this import has erased, to make way for the origin's next life."""
     _live: list[Key] = field(default_factory=list)
     """The same id under other projects, or under tenants."""
     _others: list[Key] = field(default_factory=list)
-    """Those that lift no erasure: they are yet to be imported, or lack this session's tenant."""
+    """Those that lift no erasure of it: they are yet to be imported, or lack its tenant or name."""
 
     async def refuse_session(self, head: LogHead, *, live: bool) -> Refusal | None:
         key, erasures = self.session.key, dict[str, float | None]()
         if not live:
             await self.history.require_records()
             erasures = await self._look_elsewhere()
-        if head.started and not (live or head.deleted or self.force):
+        if head.started and not (live or head.deleted or self.mode.force):
             return self._expired(await self.incoming.dates(), await self.repository.horizon(), head)
         if key not in self.replaced:
             erasures = {"": await self.history.erased_at(self.session, key, head), **erasures}
-        horizon = 0.0 if live or self.force else await self.repository.horizon()
+        horizon = 0.0 if live or self.mode.force else await self.repository.horizon()
+        if horizon and await self._is_held():
+            horizon = 0.0
         if horizon and not any(erasures.values()):
             horizon = (await self.repository.settings()).import_horizon(await self.repository.now())
         if not (horizon or any(erasures.values())):
@@ -69,16 +76,23 @@ class Admission:
             refusal = await self._refuse_removed_copy(erasures[""] or 0)
         return self._expired(dates, horizon) or refusal
 
-    async def refuse_subagent(self, part: Part, log: Snapshot | None, feed: Feed) -> Refusal | None:
-        """`log` is `None` in a session that this import began."""
+    async def refuse_subagent(self, part: Part, child: Destination, feed: Feed) -> Refusal | None:
         if part.key in self.replaced:
             return None
+        log = child.found  # none in a session that this import began
         erased = await self.history.erased_at(self.session, part.key, log.head) if log else None
         if part.formerly and not erased:
             _, erased = await self.history.fate(part.key.sibling(part.formerly))
-        if erased and _binds(erased, await feed.began()):
-            return self._erased(part.name, "", erased, None)
-        return None
+        if is_inherited := not (erased or child.head.started):
+            erased = await self.relatives.subagent_erased_at(part.key.subpath)
+        if not (erased and _binds(erased, await self._began(part.key, feed))):
+            return None
+        where = " in another copy of its session" * is_inherited
+        refusal = self._erased(part.name, where, erased, None)
+        if refusal and is_inherited and not self.mode.dry_run:
+            with suppress(ConfigurationError):  # so that it stays out once that copy has gone
+                await self.repository.erasures.write({erasure_name(child.head.log): erased})
+        return refusal
 
     async def duplicates(self, parts: Iterable[Part]) -> list[Duplicate]:
         """The other copies of a session that has been let in, and of its subagents."""
@@ -92,29 +106,41 @@ class Admission:
                 found.append(Duplicate(part.name, part.key, former))
         return found
 
+    async def _began(self, key: Key, feed: Feed) -> float | None:
+        if isinstance(self.incoming, CopiedSession) and isinstance(feed, LogFeed):
+            return await self.incoming.began(key, feed.log)
+        return await feed.began()
+
+    async def _is_held(self) -> bool:
+        """Whether a hold will cover it: its whole tenant's, or that of another copy."""
+        settings = await self.repository.settings()
+        return bool(settings.holds_on(self.session.key) or await self.relatives.holds())
+
     async def _look_elsewhere(self) -> dict[str, float | None]:
         """When other projects or tenants had this session erased, unless any has it still."""
         key, incoming, erasures = self.session.key, self.incoming, dict[str, float | None]()
-        for other in await self.history.namesakes(key, incoming.home):
-            live, erased = await self.history.fate(other)
-            if live:
-                self._live.append(other)
+        original = key.sibling(await self.relatives.identity())
+        if not is_uuid(original.session):
+            return {}
+        copied = incoming if isinstance(incoming, CopiedSession) else None
+        is_renamed, live = original != key, list[Key]()
+        alias = f" as {original.session}" * is_renamed
+        namesakes = await self.history.namesakes(original, incoming.home)
+        for other in [original] * is_renamed + namesakes:
+            is_live, erased = await self.history.fate(other)
+            if is_live:
+                live.append(other)
             elif not erased and self.history.is_incoming(other):
                 self._others.append(other)
-            elif not (isinstance(incoming, CopiedSession) and await incoming.has_outlived(other)):
-                erasures[f" under {other.project}"] = erased
-        if isinstance(incoming, LocalSession) and incoming.identity != key.session:
-            original = key.sibling(incoming.identity)
-            keys = original, *await self.history.namesakes(original, incoming.home)
-            fates = [await self.history.fate(it) for it in keys]
-            if not any(live for live, _ in fates):
-                erasures[f" as {original.session}"] = max(it or 0 for _, it in fates) or None
+            elif erased and not (copied and await copied.has_outlived(other)):
+                erasures[f"{alias} under {other.project}"] = erased
         # A tenant's session has outlived the copy with no tenant that it was moved from.
-        if self.across and not (isinstance(incoming, CopiedSession) and incoming.original.tenant):
-            theirs, erased = await self.across.fate(key, incoming.home)
-            erasures[self.across.where] = None if theirs else erased
-            (self._others if key.tenant else self._live).extend(theirs)
-        return {} if self._live else erasures
+        if self.across and not (copied and await copied.knows_its_tenant()):
+            theirs, erased = await self.across.fate(original, incoming.home)
+            erasures[alias + self.across.where] = None if theirs else erased
+            (self._others if key.tenant else live).extend(theirs)
+        (self._others if is_renamed else self._live).extend(live)
+        return {} if live else erasures
 
     async def _refuse_removed_copy(self, erased: float) -> Refusal | None:
         """For a session that was erased here, and lives on under another project.
@@ -140,7 +166,7 @@ class Admission:
 
     def _erased(self, name: str, where: str, erased: float, used: float | None) -> Refusal | None:
         cause = f"It was deleted from the store{where}, or expired there, on {day(erased)}"
-        if self.force:
+        if self.mode.force:
             self.notify(Notice("forced", name, f"{cause}. It comes back, as --force was given."))
             return None
         if (used or 0) > erased:

@@ -25,7 +25,9 @@ from fsstore.archive.importing.report import ImportReport
 from fsstore.archive.layout import Notify, name_of, project_key
 from fsstore.archive.manifest import Shortfall, find_shortfall, listed_logs
 from fsstore.archive.notice import Notice
+from fsstore.archive.projects import first_text
 from fsstore.formats.erasure import erasure_name, erasure_names
+from fsstore.formats.features import TENANTS
 from fsstore.formats.jsonl import Batch, Dialect, Entry, parse
 from fsstore.formats.names import Key, parse_log
 from fsstore.formats.order import Edit, Ref
@@ -129,26 +131,43 @@ class CopiedSession:
         return provenance.fields | ({"mixed": True} if mixed else {})
 
     async def dates(self) -> Dates:
-        is_held = await self.holds()
-        with self.repository.session(self.original) as session:
-            log = await session.read_main()
-            if is_held and not log.head.started and (view := await session.view()):
-                log = view.main
-        first = await began(log)
-        # It may have come to its store long after it was said. But a life that follows an erasure
-        # there was let in on purpose, whatever it holds.
-        if first and not await self.erasure(self.key):
-            first = min(first, await _first_said(log) or first)
+        is_held, log = await self.holds(), await self._main()
         active = await self.repository.now() if is_held else log.head.active
-        return Dates(first, log.head.dated, active, active)
+        return Dates(await self.began(self.key, log), log.head.dated, active, active)
+
+    async def began(self, key: Key, log: Snapshot) -> float | None:
+        """No later than the first entry of one of its logs, which may be older than the log."""
+        first = await began(log)
+        # A life that follows an erasure in its store was let in on purpose, whatever it holds.
+        if first and not await self.erasure(key):
+            return min(first, await _first_said(log) or first)
+        return first
 
     def home(self) -> str:
         return project_key(self._directory, "claude") if self._directory else self.key.project
 
-    async def has_outlived(self, namesake: Key) -> bool:
-        """Whether its store has erased the same id under another project, and kept this."""
-        with self.repository.session(self.original._replace(project=namesake.project)) as session:
+    async def first_text(self, field: str) -> str | None:
+        return await first_text(await self._main(), field)
+
+    async def sessions_named(self) -> set[str]:
+        log = await self._main()
+        return {name async for it in log.scan() for name in peek.sessions_in(it.data)}
+
+    def counterpart(self, relative: Key) -> Key | None:
+        """What its own store calls a session of the copy's, if that is among what is copied."""
+        if relative.tenant == self.tenant:
+            return relative._replace(tenant=self.original.tenant)
+        return relative if self.repository.scope in (None, relative.tenant) else None
+
+    async def has_outlived(self, relative: Key) -> bool:
+        """Whether its store has erased this other copy of it, and kept this."""
+        with self.repository.session(relative._replace(tenant=self.original.tenant)) as session:
             return bool(await session.erased_at())
+
+    async def knows_its_tenant(self) -> bool:
+        """Whether its store has tenants, so that having one or none is no oversight."""
+        features = (await self.repository.settings()).features
+        return bool(self.original.tenant) or (not self.tenant and features.has(TENANTS))
 
     async def erasure(self, key: Key) -> Erasure | None:
         """When one of its logs was last erased. It costs no request if the listings show none."""
@@ -195,6 +214,12 @@ class CopiedSession:
         ]
         active = view.main.head.active
         return Opened(LogFeed(view.main), parts, active, active, lacking.problems)
+
+    async def _main(self) -> Snapshot:
+        with self.repository.session(self.original) as session:
+            log = await session.read_main()
+            view = await session.view() if not log.head.started and await self.holds() else None
+            return view.main if view else log
 
     def _may_be_erased(self, log: str) -> bool:
         return log in self._marked or any(it in (self.records or ()) for it in erasure_names(log))

@@ -32,7 +32,7 @@ from fsstore.formats.names import Key, LogObject
 from fsstore.formats.order import Edit
 from fsstore.formats.pieces import piece_entry
 from fsstore.formats.redaction import Redaction, Redactions, is_redacted_file, mask_batch
-from fsstore.formats.segment import Span
+from fsstore.formats.segment import Span, redact
 from fsstore.redelivery import ReplayCursor
 from fsstore.store import (
     NO_ENTRIES,
@@ -134,7 +134,10 @@ class Destination:
         """
         for redaction in origin.head.redactions.values() if origin else ():
             new = redaction.beyond(self.head.redactions)
-            if new and self.head.started and not self.mode.dry_run:
+            if new and self.mode.dry_run:
+                if self.found and await _would_change(self.found, new):
+                    return False
+            elif new and self.head.started:
                 if (log := await self.session.read(self.key)) is None:
                     raise DeletedError
                 if (head := await self.session.keep_out(self.key, log, new)) is None:
@@ -147,8 +150,9 @@ class Destination:
         for _ in range(MOST_CONFLICTS):
             if self.mode.dry_run or not (new := redaction.beyond(self.head.redactions)):
                 return
+            record = self._under_way
             await self._append(
-                ImportChunk(self.head, NO_ENTRIES, dated, self._under_way, redaction=new)
+                ImportChunk(self.head, NO_ENTRIES, dated, record, active=self.active, redaction=new)
             )
         raise self._busy()
 
@@ -357,6 +361,13 @@ def has_holes(objects: Iterable[LogObject], count: int, lost: Iterable[Span] = (
         if first <= reached:
             reached = max(reached, last + 1)
     return reached < count
+
+
+async def _would_change(log: Snapshot, redaction: Redaction) -> bool:
+    async for segment in log.scan():
+        if redact(segment, redaction.masks) is not segment:
+            return True
+    return False
 
 
 async def _versions(log: Snapshot | None) -> list[Attachment]:

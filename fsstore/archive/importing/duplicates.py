@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from fsstore.archive import layout
 from fsstore.archive.attachments import versions_of
 from fsstore.archive.importing.origin import Feed
 from fsstore.archive.importing.report import ImportReport
@@ -39,6 +38,11 @@ class Duplicate(NamedTuple):
         """Then it is the new copy that should go, since no tenant's erasure reaches it."""
         return bool(self.other.tenant and not self.own.tenant)
 
+    @property
+    def is_renamed(self) -> bool:
+        """Then too, since no `rm` of the session's id reaches it."""
+        return not self.own.subpath and self.own.session != self.other.session
+
 
 @dataclass
 class Duplicates:
@@ -51,7 +55,8 @@ class Duplicates:
 
         async def compare(it: Duplicate) -> None:
             with suppress(*_UNREADABLE):
-                spare, kept = (it.own, it.other) if it.lacks_tenant else (it.other, it.own)
+                is_spare = it.lacks_tenant or it.is_renamed
+                spare, kept = (it.own, it.other) if is_spare else (it.other, it.own)
                 contents = await _contents(repository, spare)
                 if contents and contents <= await _contents(repository, kept):
                     contained.add(it)
@@ -59,9 +64,10 @@ class Duplicates:
         await each(compare, [] if dry_run else self.found, width=4)
         settings = await repository.settings()
         for it in sorted(set(self.found)):
-            if it.lacks_tenant:
+            if it.lacks_tenant or it.is_renamed:
                 may_go = it in contained and not settings.holds_on(it.own)
-                report.notify(Notice("duplicate", it.name, _of_a_tenant(it, may_go)))
+                describe = _renamed if it.is_renamed else _of_a_tenant
+                report.notify(Notice("duplicate", it.name, describe(it, may_go)))
                 continue
             message = _where_else(it)
             if settings.holds_on(it.other):
@@ -82,6 +88,15 @@ def _where_else(it: Duplicate) -> str:
     if it.own.tenant != it.other.tenant:
         return f"{also} with no tenant, where it would outlast this tenant's erasure."
     return f"{also}, as when a project is moved or linked."
+
+
+def _renamed(it: Duplicate, may_go: bool) -> str:
+    message = (
+        f"It is a renamed copy of {it.other.session} in {it.other.project}"
+        f"{of_tenant(it.other.tenant)}, and is stored as a session of its own."
+    )
+    remove = command_for("rm", it.own, f"--project={it.own.project}")
+    return message + f" That one holds all of this copy, which {remove} removes." * may_go
 
 
 def _of_a_tenant(it: Duplicate, may_go: bool) -> str:
@@ -123,8 +138,7 @@ async def _contents(repository: Repository, key: Key) -> set[int]:
 
 async def _of_log(key: Key, log: Snapshot) -> set[int]:
     if key.kind == "files":
-        versions = (await versions_of(log))[0 if layout.only_grows(key.subpath) else -1 :]
-        return {hash((key.subpath, it.sha256)) for it in versions}
+        return {hash((key.subpath, it.sha256)) for it in await versions_of(log)}
     return {
         hash((key.subpath, _gist(entry)))
         async for segment in log.segments()

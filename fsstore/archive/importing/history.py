@@ -4,7 +4,6 @@ import asyncio
 import logging
 from collections import Counter
 from collections.abc import Callable, Collection
-from uuid import UUID
 
 from fsstore.errors import ConfigurationError
 from fsstore.formats.erasure import erasure_name
@@ -79,8 +78,6 @@ class History:
         def at_home() -> Project:
             return Project(home(), key.tenant)
 
-        if not is_uuid(key.session):
-            return []
         async with self._lock:
             if self._projects is None:
                 self._projects = set(await self._repository.catalog.projects())
@@ -124,11 +121,3 @@ class History:
                 self._records = await self._repository.erasures.listed(MOST_RECORDS)
                 self._has_listed_records = True
         return self._records
-
-
-def is_uuid(name: str) -> bool:
-    """Any other id may be that of unrelated sessions in two projects."""
-    try:
-        return bool(UUID(name))
-    except ValueError:
-        return False

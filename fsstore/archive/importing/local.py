@@ -1,7 +1,6 @@
 """A session in the agent's own folders."""
 
 import asyncio
-import re
 from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -16,7 +15,6 @@ from fsstore.archive.attachments import Attachment, attachment_key
 from fsstore.archive.importing import peek
 from fsstore.archive.importing.choice import EXCLUDED, Exclusions
 from fsstore.archive.importing.clock import HostClock
-from fsstore.archive.importing.history import is_uuid
 from fsstore.archive.importing.jsonl import JsonlFeed
 from fsstore.archive.importing.origin import Dates, Opened, Part, digest
 from fsstore.archive.importing.report import ImportReport
@@ -29,8 +27,6 @@ from fsstore.limits import Limits
 
 _BLOCK_BYTES = 2**18
 _LONGEST_SLUG = 256
-_SESSION_ID = re.compile(rb'essionId": ?"([0-9a-f-]{36})"')
-"""As in `sessionId`, and in the `requestSessionId` of a reply."""
 
 
 @dataclass
@@ -74,11 +70,11 @@ class LocalSession:
         directory = peek.first_text(self.transcript, "cwd")
         return layout.project_key(directory, "claude") if directory else self.key.project
 
-    @cached_property
-    def identity(self) -> str:
-        """Its id. For a file with a name such as `<id> copy`, the one that its entries have."""
-        named = None if is_uuid(self.key.session) else peek.first_text(self.transcript, "sessionId")
-        return named if named and is_uuid(named) else self.key.session
+    async def first_text(self, field: str) -> str | None:
+        return await asyncio.to_thread(peek.first_text, self.transcript, field)
+
+    async def sessions_named(self) -> set[str]:
+        return await asyncio.to_thread(_sessions_named, self.transcript)
 
     async def open(self, notify: Notify, limits: Limits) -> Opened | None:
         if peek.first_text(self.transcript, "type") == "fsstore.segment":
@@ -183,14 +179,13 @@ def _stats(paths: Iterable[Path]) -> list[stat_result]:
     return stats
 
 
-def sessions_named(path: Path) -> set[str]:
-    """The ids anywhere in a transcript. A fork keeps its forebears' in one field or another."""
-    found, before = set[bytes](), b""
+def _sessions_named(path: Path) -> set[str]:
+    found, before = set[str](), b""
     with suppress(OSError), path.open("rb") as file:
         while block := file.read(_BLOCK_BYTES):
-            found.update(_SESSION_ID.findall(before + block))
+            found |= peek.sessions_in(before + block)
             before = block[-_LONGEST_SLUG:]
-    return {it.decode() for it in found}
+    return found
 
 
 def hash_file(path: Path, slugs: set[bytes] | None = None) -> str:

@@ -106,6 +106,12 @@ class Incoming(Protocol):
     def home(self) -> str:
         """The project that it began in, before any move. It has been opened."""
 
+    async def first_text(self, field: str) -> str | None:
+        """A field's value in the first entry of its main log that has one."""
+
+    async def sessions_named(self) -> set[str]:
+        """The ids anywhere in its main log. A fork keeps its forebears' in one field or another."""
+
     async def open(self, notify: Notify, limits: Limits) -> "Opened | None":
         """Its logs, as they are no earlier than the stamp. `None` if it has none."""
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from io import BufferedReader, BytesIO
 
+from fsstore.archive.importing import peek
 from fsstore.archive.importing.choice import EXCLUDED, Exclusions
 from fsstore.archive.importing.clock import HostClock
 from fsstore.archive.importing.jsonl import JsonlFeed
@@ -63,6 +64,17 @@ class PartedSession:
 
     def home(self) -> str:
         return self.key.project
+
+    async def first_text(self, field: str) -> str | None:
+        for stat in self.logs.get(self.key, ()):
+            data = await self.storage.read(stat) or b""
+            if text := peek.first_of(map(_entry, data.splitlines()), field):
+                return text
+        return None
+
+    async def sessions_named(self) -> set[str]:
+        parts = await together(*map(self.storage.read, self.logs.get(self.key, ())))
+        return {name for data in parts for name in peek.sessions_in(data or b"")}
 
     async def dates(self) -> Dates:
         last = max(_time(stats[-1]) for stats in self.logs.values())

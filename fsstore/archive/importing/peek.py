@@ -5,6 +5,7 @@ Whatever cannot be read or parsed is passed over here, and reported when the fil
 
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from io import BufferedReader
@@ -20,6 +21,8 @@ MOST_BYTES = 32 * 2**20
 """Of one line at the start, and of all that is read at the end."""
 
 _FIRST_BYTES = 2**14
+_SESSION_ID = re.compile(rb'essionId": ?"([0-9a-f-]{36})"')
+"""As in `sessionId`, and in the `requestSessionId` of a reply."""
 _BESIDE = (
     "summary",
     "file-history-snapshot",
@@ -40,8 +43,16 @@ def opening_of(file: BufferedReader) -> Iterator[Entry]:
 
 
 def first_text(path: Path, field: str) -> str | None:
-    values = (entry.get(field) for entry in opening(path))
+    return first_of(opening(path), field)
+
+
+def first_of(entries: Iterable[Entry], field: str) -> str | None:
+    values = (entry.get(field) for entry in entries)
     return next((value for value in values if value and isinstance(value, str)), None)
+
+
+def sessions_in(data: bytes) -> set[str]:
+    return {it.decode() for it in _SESSION_ID.findall(data)}
 
 
 def first_time(entries: Iterable[Entry]) -> float:

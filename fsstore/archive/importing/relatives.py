@@ -1,54 +1,125 @@
-"""The stored sessions that a file is a copy or a fork of, and what was redacted from them."""
+"""The stored sessions that an incoming one is a copy or a fork of, and what it inherits."""
 
-import asyncio
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
 
+from fsstore.archive.importing.copy import CopiedSession
 from fsstore.archive.importing.history import History
-from fsstore.archive.importing.local import LocalSession, sessions_named
+from fsstore.archive.importing.origin import Incoming
 from fsstore.archive.importing.tenants import Across, session_across
+from fsstore.archive.projects import first_text
 from fsstore.formats.features import REDACTING
-from fsstore.formats.names import Key
+from fsstore.formats.names import Key, is_uuid
 from fsstore.formats.redaction import Redaction, texts_of
 from fsstore.runtime import each
 from fsstore.store import Repository, Session
 
+T = TypeVar("T")
 
-@dataclass(frozen=True)
+
+@dataclass
 class Relatives:
-    """For one tenant's sessions. No other tenant's session is their relative."""
+    """Of one session. No other tenant's session is its relative.
 
+    One from another store inherits only what that store does not know. Where the source itself has
+    treated two relatives differently, a backup of it must do so too.
+    """
+
+    incoming: Incoming
     repository: Repository
     history: History
     across: Across | None
-    incoming: Mapping[str, LocalSession]
-    """By id. A fork's original may be a fork too, and not be stored yet."""
+    others: Mapping[str, Incoming]
+    """All that are incoming, by id. A fork's original may be a fork that is not stored yet."""
+    _identity: str | None = None
 
-    async def of(self, local: LocalSession, session: str) -> list[Key]:
-        """The others that have this id."""
-        key = local.key.sibling(session)
-        keys = [key, *await self.history.namesakes(key, local.home)]
-        keys = [it for it in keys if it != local.key and self.history.is_traced(it)]
-        return keys + ((await self.across.fate(key, local.home))[0] if self.across else [])
+    async def identity(self) -> str:
+        """Its id. For a copy with a name such as `<id> copy`, the one that its entries have."""
+        if self._identity is None:
+            own = self.incoming.key.session
+            named = None if is_uuid(own) else await self.incoming.first_text("sessionId")
+            self._identity = named if named and is_uuid(named) else own
+        return self._identity
 
-    async def redacted(self, local: LocalSession) -> Redaction:
+    async def holds(self) -> set[str]:
+        """Those on its other copies."""
+        settings, found = await self.repository.settings(), set[str]()
+        for key in await self._named(await self.identity()) if settings.holds else ():
+            ours, theirs = settings.holds_on(key), list[str]()
+            if isinstance(self.incoming, CopiedSession) and (it := self.incoming.counterpart(key)):
+                theirs = (await self.incoming.repository.settings()).holds_on(it)
+            if len(ours) > len(theirs):  # each store has its own id for a hold
+                found.update(ours)
+        return found
+
+    async def redacted(self) -> Redaction | None:
+        """What was taken out of its other copies, and of the sessions that it is a fork of."""
         found: list[Redaction] = []
-        repository = self.across.repository if self.across else self.repository
-        if (await repository.settings()).features.has(REDACTING):
-            for name in sorted(await asyncio.to_thread(self._forebears, local)):
-                for key in await self.of(local, name):
-                    with session_across(repository, key) as session:
-                        found += await _redactions(session)
+        if (await self.repository.settings()).features.has(REDACTING):
+            for name in sorted(await self._forebears()):
+                for key in await self._named(name):
+                    ours = await self._here(key, _redactions)
+                    theirs = await self._at_source(key, _redactions) if ours else None
+                    found += filter(None, (it.beyond(dict(enumerate(theirs or ()))) for it in ours))
         masks = {digest: splices for it in found for digest, splices in it.masks.items()}
-        return Redaction(masks, texts_of(found))
+        return Redaction(masks, texts_of(found)) if found else None
 
-    def _forebears(self, local: LocalSession) -> set[str]:
-        names, waiting = {local.key.session}, [local]
+    async def subagent_erased_at(self, subpath: str) -> float | None:
+        """When another copy had this subagent deleted, unless any has it still."""
+        identity, ask, times = await self.identity(), partial(_subagent_fate, subpath), [0.0]
+        for key in await self._named(identity) if is_uuid(identity) else ():
+            is_live, erased = await self._here(key, ask)
+            if is_live:
+                return None
+            if erased and not ((theirs := await self._at_source(key, ask)) and theirs[1]):
+                times.append(erased)
+        return max(times) or None
+
+    async def _named(self, session: str) -> list[Key]:
+        """The stored sessions with this id, but for itself."""
+        own, home = self.incoming.key, self.incoming.home
+        key = own.sibling(session)
+        keys = [key, *await self.history.namesakes(key, home)]
+        keys = [it for it in keys if it != own and self.history.is_traced(it)]
+        keys += (await self.across.fate(key, home))[0] if self.across else []
+        if is_uuid(session) or not keys:
+            return keys
+        first = await self.incoming.first_text("uuid")
+        return [it for it in keys if first and await self._here(it, _first_uuid) == first]
+
+    async def _forebears(self) -> set[str]:
+        names, waiting = {self.incoming.key.session}, [self.incoming]
         while waiting:
-            new = sessions_named(waiting.pop().transcript) - names
-            waiting += (self.incoming[it] for it in new if it in self.incoming)
+            new = await waiting.pop().sessions_named() - names
+            waiting += (self.others[it] for it in new if it in self.others)
             names |= new
         return names
+
+    async def _here(self, key: Key, ask: Callable[[Session], Awaitable[T]]) -> T:
+        repository = self.across.repository if self.across else self.repository
+        with session_across(repository, key) as session:
+            return await ask(session)
+
+    async def _at_source(self, key: Key, ask: Callable[[Session], Awaitable[T]]) -> T | None:
+        if isinstance(self.incoming, CopiedSession) and (theirs := self.incoming.counterpart(key)):
+            with self.incoming.repository.session(theirs) as session:
+                return await ask(session)
+        return None
+
+
+async def _first_uuid(session: Session) -> str | None:
+    view = await session.view()
+    return await first_text(view.main, "uuid") if view else None
+
+
+async def _subagent_fate(subpath: str, session: Session) -> tuple[bool, float | None]:
+    """Whether it is live, and when it was last deleted from a session that lives on."""
+    log = await session.read(session.key._replace(subpath=subpath))
+    if log is None:
+        return False, None
+    return log.head.started and not log.head.ended, await session.child_erased_at(log.head.log)
 
 
 async def _redactions(session: Session) -> list[Redaction]:

@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -22,7 +22,6 @@ from fsstore.archive.importing.local import LocalSession
 from fsstore.archive.importing.origin import Incoming
 from fsstore.archive.importing.parts import find_parted
 from fsstore.archive.importing.peek import first_text
-from fsstore.archive.importing.relatives import Relatives
 from fsstore.archive.importing.report import ImportReport, Result
 from fsstore.archive.importing.session import Run, SessionImport
 from fsstore.archive.importing.tenants import Tenantless, Tenants
@@ -144,13 +143,11 @@ async def import_store(
             keys += await carrier.gone(set(keys))
         await _compare_ttls(repository, origin, report, follows=not keep_erased)
         scope = repository.scope
-        copied = (  # each is freed when done
+        copied = [
             CopiedSession(origin, key, records, key.tenant if scope is None else scope)
             for key in keys
-        )
-        await job.run(repository, copied, report, carrier)
-        await carry_holds(repository, origin, keys, report, dry_run=dry_run)
-        return report
+        ]
+        return await job.run(repository, copied, report, carrier)
 
     return await operate(
         source, lambda origin: operate(store, partial(run, origin=origin), writes=not dry_run)
@@ -170,12 +167,11 @@ class _Job:
     async def run(
         self,
         repository: Repository,
-        found: Iterable[Incoming],
+        found: Sequence[Incoming],
         report: ImportReport,
         carrier: Carrier | None = None,
     ) -> ImportReport:
         period = await Period.of(repository, self.since, self.until)
-        found = list(found)
         if self.project is not None or self.exclusions.patterns:
             self.exclusions.directories = await _directories(found)
         by_key = self._chosen(found, report)
@@ -185,14 +181,12 @@ class _Job:
         for key in by_key:
             by_tenant.setdefault(key.tenant, []).append(key)
 
-        # A copy keeps each session's tenant, and a view has been told which it is.
-        is_untold = repository.scope is None and not any(
-            isinstance(it, CopiedSession) for it in found
-        )
         has_tenants = by_key and (await repository.settings()).features.has(TENANTS)
-        tenants = Tenants(repository) if is_untold and has_tenants else None
-
-        files = {it.key.session: it for it in found if isinstance(it, LocalSession)}
+        tenants = Tenants(repository) if repository.scope is None and has_tenants else None
+        continued = Continued(repository, dry_run=self.mode.dry_run)
+        by_id: dict[str, dict[str, Incoming]] = {}
+        for it in found:
+            by_id.setdefault(it.key.tenant, {})[it.key.session] = it
 
         async def prepare(tenant: str) -> None:
             """One tenant's session is no copy of another's, and is not bound by its erasure."""
@@ -200,9 +194,8 @@ class _Job:
             history = History(own, by_tenant[tenant])
             await history.list_projects(set(map(Project.of, by_tenant[tenant])))
             across = Tenantless(own) if tenant else tenants
-            relatives = Relatives(own, history, across, files)
-            shared = report, meter, lanes, duplicates, bool(self.sessions), across, relatives
-            runs[tenant] = Run(own, self.mode, self.exclusions, history, *shared)
+            shared = report, meter, lanes, duplicates, bool(self.sessions), across, by_id[tenant]
+            runs[tenant] = Run(own, self.mode, self.exclusions, history, *shared, continued)
 
         await each(prepare, by_tenant, width=16)
 
@@ -224,10 +217,10 @@ class _Job:
 
         async def visit(session: Session) -> None:
             results = set()
-            for incoming in by_key.pop(session.key):  # copies of one session go in turn
+            for incoming in by_key[session.key]:  # copies of one session go in turn
                 run = runs[session.key.tenant]
-                job = (
-                    SessionCopy(run, session, incoming, period, carrier=carrier)
+                job = (  # what a copy has read is freed with its job
+                    SessionCopy(run, session, replace(incoming), period, carrier=carrier)
                     if isinstance(incoming, CopiedSession)
                     else SessionImport(run, session, incoming, period)
                 )
@@ -236,12 +229,12 @@ class _Job:
                 except MovedError as moved:
                     result = await import_at_home(incoming, moved.home)
                 results.add(result)
-                if isinstance(incoming, LocalSession) and result and result != "skipped":
-                    await continued.note(incoming, run.relatives, result)
             report.count(results)
 
-        continued = Continued(repository, dry_run=self.mode.dry_run)
         await repository.walk(list(by_key), visit)
+        if copied := [it for it, *_ in by_key.values() if isinstance(it, CopiedSession)]:
+            whole, dry_run = not self.sessions and self.project is None, self.mode.dry_run
+            await carry_holds(repository, copied, report, whole_tenants=whole, dry_run=dry_run)
         await continued.hold(report)
         await duplicates.name(repository, report, dry_run=self.mode.dry_run)
         if carrier:

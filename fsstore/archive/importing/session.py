@@ -1,5 +1,6 @@
 """Importing one session: its main log, then the others, then the stamp that says all is done."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -13,6 +14,7 @@ from fsstore.archive.importing.destination import DeletedError, Destination, Mod
 from fsstore.archive.importing.duplicates import Duplicates
 from fsstore.archive.importing.evidence import is_stale_metadata
 from fsstore.archive.importing.history import History
+from fsstore.archive.importing.holds import Continued
 from fsstore.archive.importing.jsonl import JsonlFeed
 from fsstore.archive.importing.local import LocalSession
 from fsstore.archive.importing.origin import Chunk, Feed, Incoming, Opened, Part, Source, digest
@@ -70,7 +72,9 @@ class Run:
     by_name: bool
     """The sessions were asked for by their ids, so one that is left out is told of."""
     across: Across | None
-    relatives: Relatives
+    incoming: Mapping[str, Incoming]
+    """By id."""
+    continued: Continued
     changed: set[Project] = field(default_factory=set)
     """Those that may have been written to."""
 
@@ -98,9 +102,14 @@ class SessionImport:
     _main: Destination = field(init=False)
 
     @cached_property
+    def _relatives(self) -> Relatives:
+        run = self.run
+        return Relatives(self.incoming, run.repository, run.history, run.across, run.incoming)
+
+    @cached_property
     def _admission(self) -> Admission:
         run = self.run
-        rules = run.mode.force, run.across, run.report.notify
+        rules = run.mode, run.across, self._relatives, run.report.notify
         return Admission(run.repository, run.history, self.session, self.incoming, *rules)
 
     async def carry_out(self) -> Result | None:
@@ -126,12 +135,18 @@ class SessionImport:
             if self.run.mode.dry_run:
                 added = f"Entries to add: {self._entries:,}. Files: {self._files:,}."
                 report.notify(Notice("pending", name, added))
-        elif outcome and not self._unsettled:
-            result = "unchanged"
+        elif outcome:
+            result = "failed" if self._unsettled else "unchanged"
+        if result == "imported" or (result not in (None, "skipped") and self._is_stored):
+            await self.run.continued.note(self.session, self._relatives)
         report.entries += self._entries
         report.files += self._files
         self.run.meter.advance(self.incoming.size - self._counted)
         return result
+
+    @property
+    def _is_stored(self) -> bool:
+        return self.run.history.is_traced(self.session.key)
 
     async def _import(self) -> Refusal | bool:
         """Returns whether the origin had such a session, and not just a trace of one."""
@@ -189,7 +204,7 @@ class SessionImport:
     async def _is_unchanged(self, stamp: str) -> bool:
         """Whether just these files have been imported, and all that was stored is still there."""
         session = self.session
-        sidecar = await session.sidecar() if self.run.history.is_traced(session.key) else None
+        sidecar = await session.sidecar() if self._is_stored else None
         source = sidecar.source if sidecar else None
         if not (sidecar and source and {stamp, self._timed(stamp)} & set(stamps_in(source))):
             return False
@@ -208,7 +223,7 @@ class SessionImport:
     async def _open_main(self) -> tuple[LogHead, Snapshot | None, Source | None] | Refusal:
         """The head to write at, the log as it is, and the last import's record."""
         run, session, key = self.run, self.session, self.session.key
-        if not run.history.is_traced(key):
+        if not self._is_stored:
             head = session.assume_absent(key, run.history.listed)
             return await self._admission.refuse_session(head, live=False) or (head, None, None)
         for attempt in range(run.repository.runtime.limits.passes):
@@ -243,18 +258,13 @@ class SessionImport:
         if isinstance(self.incoming, CopiedSession):
             fields = fields | await self.incoming.mark(log, before, opened.main)
         self._main = Destination(self.session, key, head, log, opened.changed, mode, active, fields)
-        # A copy of a store is as its source is, which may be under a hold.
-        if isinstance(self.incoming, LocalSession) and not head.started:
-            await self._inherit_redactions(self.incoming)
+        if not head.started and (redaction := await self._relatives.redacted()):
+            dates = await self.incoming.dates()
+            await self._main.begin_without(redaction, min(dates.began or dates.dated, dates.dated))
         closing = (
             {} if self.incoming.has_parts or self._failed else {"stamp": stamp}
         )  # saves a write
         await self._take(self._main, opened.main, self.incoming.name, closing)
-
-    async def _inherit_redactions(self, local: LocalSession) -> None:
-        if redaction := (await self.run.relatives.redacted(local)).beyond({}):
-            dates = await local.dates()
-            await self._main.begin_without(redaction, dates.began or dates.dated)
 
     async def _finish(self, opened: Opened, before: Source | None, stamp: str) -> None:
         main, name, report = self._main, self.incoming.name, self.run.report
@@ -304,9 +314,7 @@ class SessionImport:
                 if isinstance(content, Attachment):
                     await self._attach(destination, content, part.name)
                 elif not destination.source and (
-                    refusal := await self._admission.refuse_subagent(
-                        part, destination.found, content
-                    )
+                    refusal := await self._admission.refuse_subagent(part, destination, content)
                 ):
                     self.run.report.notify(refusal.of(part.name))
                 else:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 
-from fsstore.archive.importing.history import History, is_uuid
+from fsstore.archive.importing.history import History
 from fsstore.errors import DeniedError
 from fsstore.formats.erasure import erasure_name, erasures_prefix
 from fsstore.formats.names import Key, Project
@@ -35,8 +35,6 @@ class Tenants:
 
         They are looked for in its project, and in `home`, where it says that it ran.
         """
-        if not is_uuid(key.session):
-            return [], None
         names, live, times = {key.project, home()}, list[Key](), list[float | None]()
         with suppress(DeniedError):
             async with self._lock:
@@ -77,7 +75,7 @@ class Tenantless:
 
     async def fate(self, key: Key, home: Callable[[], str]) -> tuple[list[Key], float | None]:
         """As `Tenants.fate`. A role of the tenant's own learns nothing."""
-        if self._is_denied or not is_uuid(key.session):
+        if self._is_denied:
             return [], None
         bare = key._replace(tenant="")
         try:

@@ -3,7 +3,6 @@
 import asyncio
 import math
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Literal
@@ -11,25 +10,22 @@ from typing import Literal
 from fsstore.archive.abandoned import discard_abandoned
 from fsstore.archive.find import ProjectName, When, check_ids, select
 from fsstore.archive.holds.lost import spare_lost
+from fsstore.archive.integrity.copies import former_subagents, other_copies, tenantless_copies
 from fsstore.archive.integrity.purging import Deleted, Deletion
 from fsstore.archive.naming import Announce, Named, Skipped, name_all, name_holds
 from fsstore.archive.progress import Meter, Progress
-from fsstore.archive.projects import first_text
 from fsstore.archive.root import require_tenant
 from fsstore.errors import (
     ConfigurationError,
-    DeniedError,
     InvalidInputError,
     SessionHeldError,
-    UnsupportedError,
 )
-from fsstore.formats.advice import command_for
-from fsstore.formats.erasure import erasure_name, tenant_erasure_name
+from fsstore.formats.erasure import tenant_erasure_name
 from fsstore.formats.holds import LOST, tenant_digest
 from fsstore.formats.names import Key, Project
 from fsstore.limits import Limits
 from fsstore.runtime import each
-from fsstore.store import FsSessionStore, Repository, Session, discard_queued, operate, traced
+from fsstore.store import FsSessionStore, Repository, discard_queued, operate, traced
 
 
 @dataclass(slots=True)
@@ -43,6 +39,8 @@ class Deletions:
     """Whether a whole tenant's erasure was recorded. `None` in a dry run, or if none was meant."""
     tenantless: list[Skipped] = field(default_factory=list)
     """Sessions with no tenant and an id of the erased tenant's. They stay, and may be its text."""
+    renamed: list[Skipped] = field(default_factory=list)
+    """Sessions that were imported from a renamed file of a deleted one. They stay."""
 
 
 @traced
@@ -121,7 +119,7 @@ async def delete_sessions(
                 "Several tenants have that project. Give --tenant or --no-tenant."
             )
         if whole_tenant and repository.scope:
-            report.tenantless = await _tenantless(repository, repository.scope, keys, purge)
+            report.tenantless = await tenantless_copies(repository, repository.scope, keys, purge)
         keys, lost = await spare_lost(repository, keys, project, by_name=bool(names))
         named = await name_all(repository, keys)
         # Such as a summary, or a row of the index, that has outlasted its log.
@@ -129,7 +127,7 @@ async def delete_sessions(
         if not names:  # what is removed already is deleted again only by name
             done = ("absent",) if purge or whole_tenant else ("absent", "retained")
             named = [it for it in named if it.state not in done]
-        parents = await _former_subagents(repository, named, purge)
+        parents = await former_subagents(repository, named, purge)
         named += await name_all(repository, list(parents))
         named, report.held = await _spare_held(repository, named)
         report.held += lost
@@ -144,7 +142,9 @@ async def delete_sessions(
             hidden[repository.scope] = repository.runtime.wall()
             report.tenant_erasure = await _record_tenant(repository, repository.scope)
             traces += await _first_turns(repository, named + traces)
-        copies = {} if whole_tenant else await _copies(repository, named)
+        copies: dict[Key, list[str]] = {}
+        if not whole_tenant:
+            copies, report.renamed = await other_copies(repository, named, purge)
         meter = Meter(progress, len(named) + len(traces))
         stopped = await repository.stop_checkouts(
             [] if dry_run else [it.key for it in named + traces]
@@ -153,7 +153,7 @@ async def delete_sessions(
         for it in named + traces:
             deleted = Deleted(it.project, it.session, active=it.active, written=it.written)
             deleted.title, deleted.state, deleted.tenant = it.title, it.state, it.tenant
-            deleted.copies = list(copies.get(_id(it.key), ()))
+            deleted.copies = copies.get(it.key, [])
             projects.setdefault(Project.of(it.key), []).append(deleted)
             deleted.parent, deleted.running = parents.get(it.key), stopped.get(it.key, False)
             report.sessions.append(deleted)
@@ -241,33 +241,6 @@ async def _first_turns(repository: Repository, going: Sequence[Named]) -> list[N
     return [it for it in named if it.state != "live"]
 
 
-async def _tenantless(
-    repository: Repository, tenant: str, keys: Sequence[Key], purge: bool
-) -> list[Skipped]:
-    """What an import without --tenant, or one by 0.1.0, has stored of the tenant's sessions."""
-
-    def left(key: Key) -> Skipped:
-        remove = command_for("rm", key, f"--project={key.project}", *["--purge"] * purge)
-        return Skipped.of(
-            key,
-            "is also stored with no tenant, as by an import without --tenant or by fsstore 0.1.0, "
-            f"and that stays. If it is this tenant's, run {remove}",
-        )
-
-    with suppress(DeniedError):  # a role of the tenant's own
-        others, ids = repository.without_tenant(), {it.session for it in keys}
-        if stored := await select(others, retained=purge):
-            erased = await repository.erasures.listed() or {}  # all that a prune leaves of an id
-            same = [
-                it
-                for it in stored
-                if it.session in ids or erasure_name(it._replace(tenant=tenant).log()) in erased
-            ]
-            done = ("absent",) if purge else ("absent", "retained")
-            return [left(it.key) for it in await name_all(others, same) if it.state not in done]
-    return []
-
-
 async def _still_live(repository: Repository, lost: Sequence[Skipped]) -> list[Skipped]:
     spared = {(it.project, it.session) for it in lost}
     keys = [it for it in await select(repository) if (it.project, it.session) not in spared]
@@ -288,25 +261,6 @@ async def _spare_held(
     return free, held
 
 
-async def _former_subagents(
-    repository: Repository, named: Sequence[Named], purge: bool
-) -> dict[Key, str]:
-    """The subagents of these sessions that 0.1.0 stored as sessions, each with its parent's id."""
-    going, found = {it.key for it in named}, dict[Key, str]()
-
-    async def visit(session: Session) -> None:
-        with suppress(UnsupportedError):
-            if (view := await session.view()) and (purge or view.state != "retained"):
-                parent = await first_text(view.main, "sessionId")
-                if parent and session.key._replace(session=parent) in going:
-                    found[session.key] = parent
-
-    keys = await repository.catalog.keys({Project.of(it.key) for it in named}, retained=purge)
-    others = (it for it in keys if it.session.startswith("agent-") and it not in going)
-    await repository.walk(others, visit)
-    return found
-
-
 def _as_confirmed(named: list[Named], plan: Deletions) -> tuple[list[Named], list[Skipped]]:
     now, chosen, skipped = {it.key: it for it in named}, [], []
     for planned in plan.sessions:
@@ -318,28 +272,3 @@ def _as_confirmed(named: list[Named], plan: Deletions) -> tuple[list[Named], lis
         else:
             chosen.append(found)
     return chosen, skipped
-
-
-async def _copies(
-    repository: Repository, named: Sequence[Named]
-) -> dict[tuple[str, str], list[str]]:
-    """By `_id`, the projects in which a namesake stays, as after a project was moved."""
-    going, ids, stored = {it.key for it in named}, {_id(it.key) for it in named}, list[Key]()
-
-    async def visit(session: Session) -> None:
-        with suppress(UnsupportedError):  # a later version's is a copy all the same
-            if await session.view() is None:
-                return
-        stored.append(session.key)
-
-    for tenant in sorted({it.tenant for it in named}):
-        keys = await select(repository.within(tenant))
-        await repository.walk([it for it in keys if _id(it) in ids and it not in going], visit)
-    projects: dict[tuple[str, str], list[str]] = {}
-    for key in sorted(stored):
-        projects.setdefault(_id(key), []).append(key.project)
-    return projects
-
-
-def _id(key: Key) -> tuple[str, str]:
-    return key.tenant, key.session

@@ -128,7 +128,7 @@ async def test_a_copy_that_is_to_stay_visible_is_held_too(pair, cause):
     if cause == "in use":
         await pair.backup().append(KEY, turn(1))
     report = await pair.night(keep_erased=cause == "keep_erased")
-    assert kinds(report) == (["failed"] if cause == "in use" else [])
+    assert kinds(report) == (["failed", "held"] if cause == "in use" else ["held"])
     assert len(await archive.list_sessions(pair.backup(), held=True)) == 1
     assert await pair.backup().load(KEY)
 
@@ -231,7 +231,7 @@ async def test_an_earlier_life_of_a_hidden_and_held_session_is_said_to_be_lackin
     await pair.hide()
     await pair.source.store().append(KEY, turn(1))
     await pair.end_and_hold()
-    assert sorted(kinds(await pair.night())) == ["failed", "hidden"]
+    assert sorted(kinds(await pair.night())) == ["failed", "held", "hidden"]
     assert (kinds(await pair.night()), await pair.shown()) == (["failed"], turn(1))
 
 
@@ -247,7 +247,7 @@ async def test_old_versions_that_were_held_are_held_in_the_copy(
         await archive.import_store(store, source)
     await archive.delete_session(source, "session")
     await archive.hold_sessions(source, ["session"], reason="Acme")
-    for expected in ["hidden"], []:
+    for expected in ["held", "hidden"], []:
         assert kinds(await archive.import_store(store, open_store(versioned))) == expected
     assert [it.reason for it in await archive.list_holds(store)] == ["Acme"]
     assert await store.load(KEY) is None

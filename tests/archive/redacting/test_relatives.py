@@ -2,11 +2,12 @@
 
 import pytest
 
-from fsstore import UnavailableError, archive
-from tests.archive.agent_files import KEY, SESSION, message, write
+from fsstore import FsSessionStore, UnavailableError, archive
+from tests.archive.agent_files import KEY, SESSION, lines, message, write
 from tests.archive.helpers import stop_at_write, writes
 from tests.archive.integrity.helpers import flaws
 from tests.archive.redacting.test_run import GONE, SECRET, without
+from tests.bucket import WatchedBucket
 from tests.store.helpers import holds
 
 OTHER = "22222222-2222-4222-8222-222222222222"
@@ -109,3 +110,79 @@ async def test_what_only_a_subagents_mask_knows_stays_out_too(bucket, tmp_path):
     await archive.redact(bucket.store(), SECRET)
     await archive.import_paths(bucket.store(), [tmp_path / "-moved"])
     assert not holds(bucket, SECRET[:9])
+
+
+async def imported_elsewhere(config):
+    source = (other := WatchedBucket()).store("memory://source")
+    await archive.import_paths(source, [config])
+    return other, source
+
+
+@pytest.mark.parametrize(
+    ("copy", "before"),
+    [
+        ({"project": "-moved"}, None),
+        ({"name": f"{SESSION} copy"}, None),
+        ({"name": OTHER, "sessionId": OTHER, "forkedFrom": {"sessionId": SESSION}}, None),
+        ({}, "cy"),
+    ],
+    ids=["moved", "renamed", "forked", "tenant forgotten"],
+)
+async def test_so_is_one_that_comes_through_another_store(bucket, tmp_path, copy, before):
+    await redacted(bucket, tmp_path / "first", before)
+    key, entries = lay_out(tmp_path / "copy", **copy)
+    other, source = await imported_elsewhere(tmp_path / "copy")
+    report = await archive.import_store(store := bucket.store(), source)
+    assert (report.imported, report.notices, await store.load(key)) == (1, [], without(entries))
+    await source.append(key, [message(3, f"again {SECRET}")])
+    report = await archive.import_store(store, source)
+    assert (report.entries, report.notices) == (1, [])
+    assert (await archive.import_store(store, source)).unchanged == 1
+    assert not holds(bucket, SECRET)
+    await other.close()
+
+
+async def test_so_is_one_in_the_layout_of_the_sdks_example(bucket, tmp_path):
+    await redacted(bucket, tmp_path / "first")
+    entries = [message(1, f"use {SECRET}", sessionId=SESSION)]
+    part = tmp_path / "parts" / "-moved" / "backup" / "part-1740787200000-abcdef.jsonl"
+    part.parent.mkdir(parents=True)
+    part.write_bytes(lines(entries))
+    async with FsSessionStore(tmp_path / "parts") as source:
+        assert (await archive.import_store(bucket.store(), source)).imported == 1
+    assert not holds(bucket, SECRET)
+
+
+async def test_a_backup_is_as_its_source_where_that_redacted_only_one_copy(bucket, tmp_path):
+    lay_out(tmp_path)
+    key, entries = lay_out(tmp_path, project="-moved")
+    other, source = await imported_elsewhere(tmp_path)
+    await archive.redact(source, SECRET, project=KEY["project_key"])
+    for project in KEY["project_key"], None:
+        await archive.import_store(bucket.store(), source, project=project)
+    assert await bucket.store().load(key) == entries
+    await other.close()
+
+
+@pytest.mark.parametrize("is_same", [True, False])
+async def test_an_id_that_is_no_uuid_counts_with_the_same_first_entry(bucket, tmp_path, is_same):
+    lay_out(tmp_path / "first", "main", sessionId="main")
+    await archive.import_paths(store := bucket.store(), [tmp_path / "first"])
+    await archive.redact(store, SECRET)
+    entries = [message(1 if is_same else 9, f"use {SECRET}", sessionId="main")]
+    write(tmp_path / "copy", entries, "main.jsonl", project="-moved")
+    await archive.import_paths(store, [tmp_path / "copy"])
+    loaded = await store.load({"project_key": "-moved", "session_id": "main"})
+    assert loaded == (without(entries) if is_same else entries)
+
+
+@pytest.mark.parametrize("dry_run", [True, False])
+async def test_a_copy_that_has_what_its_source_redacted_is_a_failure(bucket, tmp_path, dry_run):
+    lay_out(tmp_path)
+    other, source = await imported_elsewhere(tmp_path)
+    await archive.import_store(bucket.store(), source)
+    await archive.redact(source, SECRET)
+    report = await archive.import_store(bucket.store(), source, dry_run=dry_run)
+    told = [it.kind for it in report.notices if "redacted at the source" in it.message]
+    assert (told, report.failed, report.unchanged) == (["differs"] * 3, 1, 0)
+    await other.close()
