@@ -70,8 +70,8 @@ async def check_unrecorded(logs: Storage, mutable: Storage) -> None:
         await check_not_nested(logs)
     ended = tuple(name.removesuffix(MARKER) for name in sessions if name.endswith(MARKER))
     live = any("/main/" in name and not name.startswith(ended) for name in sessions)
-    # A bucket's rule may take the last sidecar before the last log.
-    if live and not summaries and not (await read_settings(mutable)).ttl_days:
+    # A bucket's rule may take the last sidecar before the last log, also of a TTL since removed.
+    if live and not summaries and not (await read_settings(mutable)).horizon(mutable.clock.now()):
         raise ConfigurationError(
             f"{logs.backend.url} holds sessions, but {mutable.backend.url} has none of their "
             "summaries. Give the right --summaries-store (summaries_url), or for a store to copy "

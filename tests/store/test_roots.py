@@ -202,6 +202,15 @@ async def test_commands_refuse_where_summaries_are_plainly_elsewhere(
     assert tree(tmp_path) == before
 
 
+async def test_but_not_where_the_rule_of_an_earlier_ttl_may_have_taken_them(watch, logs):
+    await fill(watch.store(logs), 1)
+    for days in 30, None:
+        await archive.apply_ttl(watch.store(logs), days)
+    (logs / RECORD).unlink()
+    shutil.rmtree(logs / "summaries")
+    assert len(await archive.list_sessions(watch.store(logs))) == 1
+
+
 @pytest.mark.parametrize("methods", [("get", "put"), ("put",)])
 async def test_a_role_that_is_denied_the_record_works_without(watch, logs, rest, methods):
     watch.before = deny(*methods)
