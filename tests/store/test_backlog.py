@@ -359,8 +359,8 @@ async def test_a_batch_that_the_disk_lost_leaves_a_gap(bucket, queue_dir, harm):
 
 async def test_doctor_names_the_queue_and_closing_a_new_store_sends_it(bucket, queue_dir):
     await queue(bucket, bucket.store(URL), turn(0))
-    async with bucket.store(URL) as reader:
-        (check,) = (it for it in await archive.doctor(reader) if it.name == "queue")
-    assert str(files(queue_dir)[0]) in check.message
+    (queued,) = files(queue_dir)
+    (check,) = (it for it in await archive.doctor(bucket.store(URL)) if it.name == "queue")
+    assert str(queued) in check.message
     await bucket.store(URL).aclose()
     assert await elsewhere(bucket).load(KEY) == turn(0)
