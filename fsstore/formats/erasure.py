@@ -2,14 +2,18 @@
 
 from hashlib import sha256
 
-from fsstore.formats.names import ERASED, parse_session
+from fsstore.formats.names import ERASED, parse_log, parse_session
 from fsstore.formats.seal import CorruptError, is_time, seal, unseal
 from fsstore.formats.tenants import digest_of, tenant_folder
 
 
 def erasure_name(log: str) -> str:
-    """Its last part is the same under every tenant, so that a copy can carry it to another."""
-    tenant = _tenant_of(log)
+    """Its last part is the same under every tenant, so that a copy can carry it to another.
+
+    A subagent's has no birth in it, since each copy of its session has a birth of its own.
+    """
+    tenant, parsed = _tenant_of(log), parse_log(log)
+    log = parsed[0].log() if parsed else log
     bare = log.replace(tenant_folder(tenant), "", 1)
     return erasures_prefix(tenant) + sha256(bare.encode()).hexdigest()
 

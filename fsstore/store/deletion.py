@@ -50,9 +50,9 @@ async def hide(
         await gc.end_life(logs.context.logs, head, logs.context.logs.clock.stamp())
         logs.invalidate()
     if key.subpath:
-        # The bucket's rule will take the marker while the session may live on, and an import would
-        # then mistake the subagent for a lost one.
-        if alive and (await logs.context.settings()).ttl_days:
+        # The marker tells nothing to a copy of the session, or to its next life. And a bucket's
+        # rule may take it while the session lives on, and the subagent would pass for a lost one.
+        if alive:
             await record_erasure(logs.context, head.log, logs.context.logs.clock.stamp())
         return alive, alive or head.life > 0
     if (not alive or await logs.is_over(head)) and await _end_first_turn(logs, key):

@@ -18,6 +18,7 @@ from fsstore.archive.notice import Notice, NoticeKind
 from fsstore.errors import ConfigurationError
 from fsstore.formats.advice import quote
 from fsstore.formats.erasure import erasure_name
+from fsstore.formats.holds import day_of
 from fsstore.formats.names import Key, is_uuid
 from fsstore.formats.tenants import of_tenant
 from fsstore.store import LogHead, Repository, Session
@@ -55,8 +56,9 @@ class Admission:
         if not live:
             await self.history.require_records()
             erasures = await self._look_elsewhere()
-        if head.started and not (live or head.deleted or self.mode.force):
-            return self._expired(await self.incoming.dates(), await self.repository.horizon(), head)
+        if not (live or self.mode.force) and (expired := await self._expired_life(head)):
+            horizon = await self.repository.horizon()
+            return self._expired(await self.incoming.dates(), horizon, expired)
         if key not in self.replaced:
             erasures = {"": await self.history.erased_at(self.session, key, head), **erasures}
         horizon = 0.0 if live or self.mode.force else await self.repository.horizon()
@@ -74,13 +76,14 @@ class Admission:
         refusal = self._erased(self.incoming.name, where, erased, used) if erased else None
         if refusal and self._live:
             refusal = await self._refuse_removed_copy(erasures[""] or 0)
+        elif refusal and erased and not self.history.is_traced(key):
+            refusal = await self._in_spite_of_hold(refusal, erased)
         return self._expired(dates, horizon) or refusal
 
     async def refuse_subagent(self, part: Part, child: Destination, feed: Feed) -> Refusal | None:
         if part.key in self.replaced:
             return None
-        log = child.found  # none in a session that this import began
-        erased = await self.history.erased_at(self.session, part.key, log.head) if log else None
+        erased = await self.history.erased_at(self.session, part.key, child.head)
         if part.formerly and not erased:
             _, erased = await self.history.fate(part.key.sibling(part.formerly))
         if is_inherited := not (erased or child.head.started):
@@ -96,15 +99,33 @@ class Admission:
 
     async def duplicates(self, parts: Iterable[Part]) -> list[Duplicate]:
         """The other copies of a session that has been let in, and of its subagents."""
-        found = []
-        if not isinstance(self.incoming, CopiedSession):  # its own store has been told
-            others = (*self._live, *self._others)
-            found = [Duplicate(self.incoming.name, self.session.key, it) for it in others]
+        found = [
+            Duplicate(self.incoming.name, self.session.key, it)
+            for it in (*self._live, *self._others)
+            if not await self.relatives.is_at_source(it)
+        ]
         for part in parts:
             former = part.formerly and part.key.sibling(part.formerly)
             if former and self.history.is_traced(former) and (await self.history.fate(former))[0]:
                 found.append(Duplicate(part.name, part.key, former))
         return found
+
+    async def _expired_life(self, head: LogHead) -> LogHead | None:
+        """Of a session that is not live. A hold ends one that has expired, and keeps it."""
+        if head.started and not head.deleted:
+            return head
+        is_held = (head.life or head.ended) and await self.session.holds(head)
+        view = await self.session.view() if is_held else None
+        return view.main.head if view and view.state == "expired" else None
+
+    async def _in_spite_of_hold(self, refusal: Refusal, erased: float) -> Refusal:
+        """Another store has erased it while its tenant was held here. A person must decide."""
+        holds = (await self.repository.settings()).holds_on(self.session.key)
+        earlier = [it for it in holds if day_of(it) <= erased]
+        if not (earlier and refusal.kind == "hidden"):
+            return refusal
+        cause = f"The hold {earlier[0]} would cover it."
+        return Refusal("differs", f"{cause} {refusal.message} --exclude leaves it out.")
 
     async def _began(self, key: Key, feed: Feed) -> float | None:
         if isinstance(self.incoming, CopiedSession) and isinstance(feed, LogFeed):

@@ -20,7 +20,7 @@ from fsstore.archive.importing.origin import (
     Source,
     digest,
 )
-from fsstore.archive.importing.provenance import Provenance, has_more
+from fsstore.archive.importing.provenance import Provenance, has_more, standing_record
 from fsstore.archive.importing.report import ImportReport
 from fsstore.archive.layout import Notify, name_of, project_key
 from fsstore.archive.manifest import Shortfall, find_shortfall, listed_logs
@@ -61,6 +61,7 @@ class CopiedSession:
     has_losses: bool = False
     """One of the logs that have been opened lacks something for good."""
     _directory: str | None = None
+    _view: SessionView | None = None
     _listing: SessionListing | None = None
     _birth: str | None = None
     _excluded: set[Key] = field(default_factory=set)
@@ -78,6 +79,12 @@ class CopiedSession:
     @property
     def may_have_erased_subagents(self) -> bool:
         return bool(self._marked or self.records)
+
+    @property
+    def marked_subagents(self) -> list[Key]:
+        """As of the stamp: those that have a deletion marker, by their keys in the copy."""
+        keys = (parsed[0] for parsed in map(parse_log, sorted(self._marked)) if parsed)
+        return [it._replace(tenant=self.tenant) for it in keys if it.subpath and it.kind == "sub"]
 
     async def stamp(self, exclusions: Exclusions, report: ImportReport) -> str:
         with self.repository.session(self.original) as session:
@@ -120,18 +127,24 @@ class CopiedSession:
     async def provenance(self) -> Provenance:
         return await Provenance.of(self.repository, self.original.tenant)
 
-    async def mark(self, log: Snapshot | None, before: Source | None, feed: Feed) -> Source:
-        """What the records of its copy say of where it is from. `log` is the copy so far."""
-        assert isinstance(feed, LogFeed)
-        provenance = await self.provenance()
-        if before and provenance.is_behind(before):
-            mixed = bool(before.get("mixed"))
+    async def mark(self, copy: SessionView | None) -> Source:
+        """What the records of its copy say of where it is from. It has been opened."""
+        assert self._view
+        provenance, record = await self.provenance(), standing_record(copy.main) if copy else {}
+        if provenance.is_behind(record):
+            mixed = bool(record.get("mixed"))
         else:
-            mixed = bool(log and log.head.started and await has_more(log, feed.log))
+            mixed = bool(copy and await has_more(copy, self._view))
         return provenance.fields | ({"mixed": True} if mixed else {})
 
+    async def main(self) -> Snapshot:
+        with self.repository.session(self.original) as session:
+            log = await session.read_main()
+            view = await session.view() if not log.head.started and await self.holds() else None
+            return view.main if view else log
+
     async def dates(self) -> Dates:
-        is_held, log = await self.holds(), await self._main()
+        is_held, log = await self.holds(), await self.main()
         active = await self.repository.now() if is_held else log.head.active
         return Dates(await self.began(self.key, log), log.head.dated, active, active)
 
@@ -147,10 +160,10 @@ class CopiedSession:
         return project_key(self._directory, "claude") if self._directory else self.key.project
 
     async def first_text(self, field: str) -> str | None:
-        return await first_text(await self._main(), field)
+        return await first_text(await self.main(), field)
 
     async def sessions_named(self) -> set[str]:
-        log = await self._main()
+        log = await self.main()
         return {name async for it in log.scan() for name in peek.sessions_in(it.data)}
 
     def counterpart(self, relative: Key) -> Key | None:
@@ -199,6 +212,7 @@ class CopiedSession:
             view = self.hidden or await session.view()
             if view is None or not (self.hidden or view.state == "live"):
                 return None
+            self._view = view
             self._directory = view.sidecar.label.get("cwd") if view.sidecar else None
             lacking = (
                 Shortfall()
@@ -214,12 +228,6 @@ class CopiedSession:
         ]
         active = view.main.head.active
         return Opened(LogFeed(view.main), parts, active, active, lacking.problems)
-
-    async def _main(self) -> Snapshot:
-        with self.repository.session(self.original) as session:
-            log = await session.read_main()
-            view = await session.view() if not log.head.started and await self.holds() else None
-            return view.main if view else log
 
     def _may_be_erased(self, log: str) -> bool:
         return log in self._marked or any(it in (self.records or ()) for it in erasure_names(log))

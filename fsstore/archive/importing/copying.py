@@ -7,10 +7,12 @@ from dataclasses import dataclass, replace
 from fsstore.archive.importing.admission import Refusal
 from fsstore.archive.importing.copy import CopiedSession
 from fsstore.archive.importing.erasures import Carrier
+from fsstore.archive.importing.provenance import standing_record
 from fsstore.archive.importing.report import Result
 from fsstore.archive.importing.session import SessionImport, stamps_in
 from fsstore.archive.notice import Notice
 from fsstore.errors import DamagedLogError, InvalidInputError
+from fsstore.formats.features import REDACTING
 from fsstore.store import Remains, SessionView
 
 
@@ -49,7 +51,20 @@ class SessionCopy(SessionImport):
             outcome = wanted and await self._store(stamp)
         if wanted and copied.remains and await copied.holds():
             await self._check_remains()
+        if wanted and await copied.holds():
+            await self._check_unredacted()
         return outcome
+
+    async def _check_unredacted(self) -> None:
+        """The copy may have been redacted before it knew of the hold."""
+        if (await self.run.repository.settings()).features.has(REDACTING):
+            ours = (await self.session.read_main()).head.redactions
+            theirs = (await self.incoming.main()).head.redactions
+            if any(it.beyond(theirs) for it in ours.values()):
+                message = (
+                    "It is held at the source, which has text that was redacted from this copy."
+                )
+                self.run.report.notify(Notice("incomplete", self.incoming.name, message))
 
     async def _store_hidden(self, original: SessionView, stamp: str) -> Refusal | bool:
         """Only a live session can be written to, so it is copied first and hidden afterwards."""
@@ -118,6 +133,5 @@ def _beside(hidden: SessionView | None, remains: Sequence[Remains]) -> Counter[s
 
 def _is_only_copy(view: SessionView, original: SessionView) -> bool:
     """Any other writer's entries end an import's record."""
-    header = view.main.head.header
-    record = (header and header.source) or {}
+    record = standing_record(view.main)
     return record.get("origin") == original.main.head.birth and not record.get("mixed")

@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 
 from fsstore.archive.find import dated, select
 from fsstore.archive.importing.copy import CopiedSession, Erasure, began
-from fsstore.archive.importing.provenance import Provenance
+from fsstore.archive.importing.provenance import Provenance, standing_record
 from fsstore.archive.importing.report import ImportReport, day
-from fsstore.archive.listing import describe
 from fsstore.archive.notice import Notice
 from fsstore.archive.period import Period
 from fsstore.errors import ConfigurationError, InvalidInputError, SessionHeldError, UnsupportedError
@@ -19,7 +18,7 @@ from fsstore.formats.erasure import (
     erasures_prefix,
     tenant_erasure_name,
 )
-from fsstore.formats.names import Key, parse_log
+from fsstore.formats.names import Key, birth_of, parse_log
 from fsstore.runtime import each
 from fsstore.store import LifeEndedError, Repository, Session, SessionListing, SessionView, Snapshot
 
@@ -74,7 +73,14 @@ class Carrier:
         erasure = await copied.erasure(session.key)
         if erasure and erasure.is_named and not erasure.birth:
             self._marked[erasure_name(session.key.log())] = erasure.time
-        if not (erasure or copied.may_have_erased_subagents) or not (view := await session.view()):
+        for key in [] if erasure else copied.marked_subagents:
+            if (alone := await copied.erasure(key)) and not alone.birth:
+                self._marked[erasure_name(key.log())] = alone.time
+        if not (erasure or copied.may_have_erased_subagents):
+            return set()
+        if not (view := await session.view()):
+            if erasure:
+                await self._remove_orphans(session, copied, erasure)
             return set()
         if period.bounded and await dated(session, view) not in period:
             dates = await copied.dates()
@@ -154,13 +160,12 @@ class Carrier:
 
     async def _is_copy(self, session: Session, view: SessionView, erasure: Erasure) -> bool:
         """Whether the session is shown to have come from the origin, and from nowhere else."""
-        record = await session.import_record(view.main) or {}
-        provenance = await self._provenance(session.key)
+        record, provenance = standing_record(view.main), await self._provenance(session.key)
         return provenance.is_behind(record, anywhere=erasure.is_named) and not record.get("mixed")
 
     async def _may_be_copy(self, session: Session, view: SessionView, erasure: Erasure) -> bool:
-        """It has a part of the origin's mark, or the very key that was erased there."""
-        if erasure.is_named and self._original(session.key) == session.key:
+        """It has a part of the origin's mark, or the id that was erased and no other tenant."""
+        if erasure.is_named and self._original(session.key).tenant in ("", session.key.tenant):
             return True
         record = await session.import_record(view.main) or {}
         return (await self._provenance(session.key)).may_be_behind(record)
@@ -188,12 +193,15 @@ class Carrier:
         if not await self._may_be_copy(session, view, erasure):
             return False
         cause = _cause(key, erasure)
-        is_copy = copy_of and await self._is_copy(session, view, erasure)
-        if not is_copy or log.head.active > erasure.time:
-            why = "has been written to since" if is_copy else "is not marked as only a copy of that"
+        is_newer = log.head.active > erasure.time
+        if is_newer or not (copy_of and await self._is_copy(session, view, erasure)):
+            why = (
+                "has been written to since" if is_newer else "is not marked as only a copy of that"
+            )
+            remedy = "the SDK's `delete`" if key.subpath else command_for("rm", key)
             raise InvalidInputError(
-                f"{cause}. It is still in this store, where it {why}. Remove it with "
-                f"{command_for('rm', key)}, or give --keep-erased."
+                f"{cause}. It is still in this store, where it {why}. Remove it with {remedy}, "
+                "or give --keep-erased."
             )
         told = f"{await _named(session, view)}. {cause}"
         if not (kept := await _why_kept(copied, key)):
@@ -231,6 +239,20 @@ class Carrier:
                 self._count(session.key, f"{named}. {cause}")
         return bool(erasure.birth)
 
+    async def _remove_orphans(
+        self, session: Session, copied: CopiedSession, erasure: Erasure
+    ) -> None:
+        """A run that stopped may have removed the main log, and not yet its subagents and files."""
+        left = [it for it in (await session.listing()).lives if it.content]
+        if (
+            left
+            and all(birth_of(it.log) for it in left)
+            and not await _why_kept(copied, session.key)
+        ):
+            await self._sweep(
+                session, session.key, [it.folder for it in left], _cause(session.key, erasure)
+            )
+
     async def _remove_hidden(
         self, session: Session, view: SessionView, copied: CopiedSession, listing: SessionListing
     ) -> None:
@@ -246,13 +268,16 @@ class Carrier:
             if await _why_kept(copied, key):
                 continue
             cause = _cause(key, erasure, "An earlier session of this id")
-            is_held = await session.holds(view.main.head)
-            if is_held or (not self.dry_run and await session.remove_ended([life.folder])):
-                keeper = "a hold" if is_held else "storage"
-                message = f"{cause}, and {keeper} keeps it here. Run `fsstore prune` after that."
-                self.report.notify(Notice("failed", self.repository.locate(key.folder), message))
-            else:
-                self._count(key, cause)
+            await self._sweep(session, key, [life.folder], cause)
+
+    async def _sweep(self, session: Session, key: Key, folders: list[str], cause: str) -> None:
+        is_held = await session.holds(await session.head())
+        if is_held or (not self.dry_run and await session.remove_ended(folders)):
+            keeper = "a hold" if is_held else "storage"
+            message = f"{cause}, and {keeper} keeps it here. Run `fsstore prune` after that."
+            self.report.notify(Notice("failed", self.repository.locate(key.folder), message))
+        else:
+            self._count(key, cause)
 
     def _count(self, key: Key, cause: str) -> None:
         message = f"{cause}, and {'would be' if self.dry_run else 'is now'} erased here too."
@@ -281,8 +306,8 @@ async def _why_kept(copied: CopiedSession, key: Key) -> str:
 
 
 async def _named(session: Session, view: SessionView) -> str:
-    info = await describe(session, view)
-    return f'"{info.title}", last active on {info.active.date()}'
+    """Not by its title, which quotes what the source may have erased or redacted."""
+    return f"It was last active on {day(await dated(session, view))}"
 
 
 def _cause(key: Key, erasure: Erasure, session: str = "It") -> str:

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from fsstore.archive.importing.origin import Source, digest
 from fsstore.formats.jsonl import fingerprint
-from fsstore.store import Repository, Snapshot
+from fsstore.formats.names import Key
+from fsstore.store import Repository, SessionView, Snapshot
 
 
 class Provenance(NamedTuple):
@@ -35,12 +36,31 @@ class Provenance(NamedTuple):
         return record.get("from_store") in self and (anywhere or record.get("from_url") == self.url)
 
 
-async def has_more(log: Snapshot, original: Snapshot) -> bool:
-    """Whether a log has an entry that the one which is to be merged into it lacks."""
-    return not await _entries_in(log) <= await _entries_in(original)
+def standing_record(log: Snapshot) -> Source:
+    """That of the last import, unless another writer has added entries since."""
+    header = log.head.header
+    return (header and header.source) or {}
 
 
-async def _entries_in(log: Snapshot) -> set[str | int]:
+async def has_more(session: SessionView, original: SessionView) -> bool:
+    """Whether a session has an entry or a file that the one to be merged into it lacks."""
+    theirs = await original.children()
+    if not await _contents(session.key, session.main) <= await _contents(
+        session.key, original.main
+    ):
+        return True
+    for key, child in (await session.children()).items():
+        other = theirs.get(key._replace(tenant=original.key.tenant))
+        known = await _contents(key, await other.read()) if other else set()
+        if not await _contents(key, await child.read()) <= known:
+            return True
+    return False
+
+
+async def _contents(key: Key, log: Snapshot) -> set[str | int]:
+    if key.kind == "files":
+        ends = [it.header.source async for it in log.scan()]
+        return {it["sha256"] for it in ends if it and "sha256" in it}
     return {
         uuid if isinstance(uuid := entry.get("uuid"), str) else fingerprint(entry)
         async for segment in log.scan()

@@ -1,6 +1,7 @@
 """The stored sessions that an incoming one is a copy or a fork of, and what it inherits."""
 
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
@@ -14,7 +15,7 @@ from fsstore.formats.features import REDACTING
 from fsstore.formats.names import Key, is_uuid
 from fsstore.formats.redaction import Redaction, texts_of
 from fsstore.runtime import each
-from fsstore.store import Repository, Session
+from fsstore.store import Child, LifeEndedError, Repository, Session
 
 T = TypeVar("T")
 
@@ -55,9 +56,11 @@ class Relatives:
         return found
 
     async def redacted(self) -> Redaction | None:
-        """What was taken out of its other copies, and of the sessions that it is a fork of."""
+        """What was taken out of its last life, its other copies, and what it is a fork of."""
         found: list[Redaction] = []
         if (await self.repository.settings()).features.has(REDACTING):
+            if self.history.is_traced(self.incoming.key):
+                found += await self._here(self.incoming.key, _redactions)
             for name in sorted(await self._forebears()):
                 for key in await self._named(name):
                     ours = await self._here(key, _redactions)
@@ -76,6 +79,9 @@ class Relatives:
             if erased and not ((theirs := await self._at_source(key, ask)) and theirs[1]):
                 times.append(erased)
         return max(times) or None
+
+    async def is_at_source(self, relative: Key) -> bool:
+        return bool(await self._at_source(relative, Session.view))
 
     async def _named(self, session: str) -> list[Key]:
         """The stored sessions with this id, but for itself."""
@@ -124,11 +130,13 @@ async def _subagent_fate(subpath: str, session: Session) -> tuple[bool, float | 
 
 async def _redactions(session: Session) -> list[Redaction]:
     """Those of its transcripts. The main log has the texts of all, and only its own masks."""
-    found = list((await session.read_main()).head.redactions.values())
+    view = await session.view()
+    found = list(view.main.head.redactions.values()) if view else []
 
-    async def add(key: Key) -> None:
-        if log := await session.read(key):
-            found.extend(log.head.redactions.values())
+    async def add(child: Child) -> None:
+        with suppress(LifeEndedError):
+            found.extend((await child.read()).head.redactions.values())
 
-    await each(add, await session.children("sub") if found else [], width=8)
+    children = await view.children() if view and found else {}
+    await each(add, [children[it] for it in children if it.kind == "sub"], width=8)
     return found

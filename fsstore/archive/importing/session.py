@@ -256,7 +256,8 @@ class SessionImport:
         active = opened.active if lasts else None
         key, fields = self.session.key, Manifest.of(before).fields
         if isinstance(self.incoming, CopiedSession):
-            fields = fields | await self.incoming.mark(log, before, opened.main)
+            copy = self.session.view_of(log, "live") if log and log.head.started else None
+            fields = fields | await self.incoming.mark(copy)
         self._main = Destination(self.session, key, head, log, opened.changed, mode, active, fields)
         if not head.started and (redaction := await self._relatives.redacted()):
             dates = await self.incoming.dates()

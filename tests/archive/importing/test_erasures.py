@@ -247,7 +247,7 @@ async def test_a_copy_erases_what_its_source_has(watch, root, source, copy, cron
     assert (await copy(dry_run=True)).erased == 1
     assert len(await watch.store(root).load(key)) > 1
     (notice,) = (await copy()).notices
-    assert (notice.kind, "message 1" in notice.message) == ("erased", True)
+    assert (notice.kind, "message 1" in notice.message) == ("erased", False)
     assert not (await copy()).notices
     assert await watch.store(root).load(key) == await source().load(key)
     if since != "a new life":

@@ -1,10 +1,15 @@
 """What is deleted from one copy of a session comes back through no other, and `rm` names each."""
 
+from datetime import UTC, datetime
+
 import pytest
 
 from fsstore import archive
+from fsstore.errors import DeniedError, UnavailableError
 from tests.archive.agent_files import KEY, PROJECT, SESSION, kinds, message, write
+from tests.archive.helpers import age
 from tests.bucket import WatchedBucket
+from tests.store.helpers import holds
 
 RENAMED = f"{SESSION} copy"
 SUBAGENT = {"subpath": "subagents/agent-a"}
@@ -113,3 +118,133 @@ async def test_no_rm_is_advised_of_the_only_copy_of_a_files_earlier_version(buck
         report = await archive.import_paths(bucket.store(), [tmp_path / project])
     (notice,) = report.notices
     assert "Keep both" in notice.message
+
+
+@pytest.mark.parametrize("is_recorded", [True, False], ids=["recorded", "only marked"])
+async def test_a_restore_keeps_a_deleted_subagent_out(bucket, tmp_path, source, is_recorded):
+    def deny(method, name):
+        if method == "put" and name.startswith("erased/") and not is_recorded:
+            raise DeniedError("Access denied.")
+
+    lay_out(tmp_path)
+    await archive.import_paths(bucket.store(), [tmp_path])
+    bucket.before = deny
+    await bucket.store().delete(KEY | SUBAGENT)
+    await archive.import_store(source, bucket.store())
+    report = await archive.import_paths(source, [tmp_path])
+    assert (kinds(report), await source.load(KEY | SUBAGENT)) == (["hidden"], None)
+
+
+@pytest.mark.parametrize("is_held", [False, True])
+async def test_a_session_that_expires_and_goes_on_regains_nothing_that_was_taken_out(
+    bucket, tmp_path, is_held
+):
+    bucket.limit(rules_settle_seconds=0)
+    lay_out(tmp_path)
+    await archive.import_paths(bucket.store(), [tmp_path])
+    await bucket.store().delete(KEY | SUBAGENT)
+    await archive.redact(bucket.store(), "message 1")
+    await archive.apply_ttl(bucket.store(), 30)
+    age(bucket, 31)
+    if is_held:
+        await archive.hold_sessions(bucket.store(), [SESSION], reason="Acme v. Us")
+    later = message(2, timestamp=datetime.fromtimestamp(bucket.wall(), UTC).isoformat())
+    write(tmp_path, [message(1, sessionId=SESSION), later], mtime=bucket.wall())
+    report = await archive.import_paths(store := bucket.store(), [tmp_path])
+    assert (report.imported, kinds(report)) == (1, ["hidden"])
+    assert await store.load(KEY) == [message(1, "[REDACTED]", sessionId=SESSION), later]
+    assert await store.load(KEY | SUBAGENT) is None
+
+
+@pytest.mark.parametrize("tenant", [None, "cy"])
+@pytest.mark.parametrize("is_copied_again", [False, True])
+@pytest.mark.parametrize("extra", ["turn", "live turn", "subagent's turn", "subagent", "file"])
+async def test_a_sources_erasure_takes_nothing_that_the_source_never_had(
+    bucket, tmp_path, source, extra, is_copied_again, tenant
+):
+    lay_out(tmp_path)
+    await archive.import_paths(source, [tmp_path])
+    await archive.import_store(store := view(bucket, tenant), source)
+    if extra == "live turn":
+        await store.append(KEY, [message(2)])
+    else:
+        content, name = {
+            "turn": ([message(1, sessionId=SESSION), message(2)], ".jsonl"),
+            "subagent's turn": ([message(5), message(6)], "/subagents/agent-a.jsonl"),
+            "subagent": ([message(7)], "/subagents/agent-b.jsonl"),
+            "file": (b"output", "/tool-results/a.txt"),
+        }[extra]
+        write(tmp_path, content, SESSION + name)
+        await archive.import_paths(store, [tmp_path])
+    if is_copied_again:
+        await source.append(KEY, [message(3)])
+        await archive.import_store(view(bucket, tenant), source)
+    await archive.delete_session(source, SESSION)
+    report = await archive.import_store(store := view(bucket, tenant), source)
+    assert (kinds(report), report.erased, bool(await store.load(KEY))) == (["failed"], 0, True)
+
+
+async def test_but_it_takes_a_session_that_came_both_ways_alike(bucket, tmp_path, source):
+    lay_out(tmp_path)
+    write(tmp_path, b"output", f"{SESSION}/tool-results/a.txt")
+    for store in source, view(bucket, "cy"):
+        await archive.import_paths(store, [tmp_path])
+    await archive.import_store(view(bucket, "cy"), source)
+    await archive.delete_session(source, SESSION)
+    (notice,) = (await archive.import_store(view(bucket, "cy"), source)).notices
+    assert (notice.kind, "message 1" in notice.message) == ("erased", False)
+
+
+async def test_the_next_run_removes_what_a_stopped_one_left_of_an_erased_session(
+    bucket, tmp_path, source
+):
+    def stop(method, name):
+        if method == "delete" and any("/sub/" in it for it in name):
+            raise UnavailableError("stopped")
+
+    lay_out(tmp_path)
+    await archive.import_paths(source, [tmp_path])
+    await archive.import_store(bucket.store(), source)
+    await archive.delete_session(source, SESSION)
+    bucket.before = stop
+    with pytest.raises(UnavailableError):
+        await archive.import_store(bucket.store(), source)
+    bucket.before = None
+    for name in bucket.names("/main/"):
+        if name.endswith(".jsonl"):
+            bucket.delete(name)
+    assert holds(bucket, "message 5")
+    for expected in ["erased"], []:
+        assert kinds(await archive.import_store(bucket.store(), source)) == expected
+    assert not holds(bucket, "message 5")
+
+
+async def test_a_forgotten_tenant_is_named(bucket, tmp_path, take):
+    lay_out(tmp_path)
+    await archive.import_paths(view(bucket, "cy"), [tmp_path])
+    (notice,) = (await take(bucket.store(), tmp_path)).notices
+    assert (notice.kind, "--tenant cy" in notice.message) == ("duplicate", True)
+
+
+async def test_what_a_source_erased_under_a_tenants_hold_is_left_to_a_person(
+    bucket, tmp_path, source
+):
+    await view(bucket, "cy").append({**KEY, "session_id": "other"}, [message(1)])
+    await archive.hold_sessions(view(bucket, "cy"), whole_tenant=True, reason="Audit")
+    lay_out(tmp_path)
+    await archive.import_paths(source, [tmp_path])
+    await archive.delete_session(source, SESSION)
+    await archive.import_store(view(bucket, "cy"), source)
+    assert kinds(await archive.import_paths(view(bucket, "cy"), [tmp_path])) == ["differs"]
+
+
+async def test_a_copy_that_was_redacted_before_it_knew_of_a_hold_says_so(bucket, tmp_path, source):
+    lay_out(tmp_path)
+    await archive.import_paths(source, [tmp_path])
+    await archive.import_store(bucket.store(), source)
+    await archive.hold_sessions(source, [SESSION], reason="Acme v. Us")
+    await archive.redact(bucket.store(), "message 1")
+    assert sorted(kinds(await archive.import_store(bucket.store(), source))) == [
+        "held",
+        "incomplete",
+    ]

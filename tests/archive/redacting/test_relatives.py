@@ -3,7 +3,7 @@
 import pytest
 
 from fsstore import FsSessionStore, UnavailableError, archive
-from tests.archive.agent_files import KEY, SESSION, lines, message, write
+from tests.archive.agent_files import KEY, SESSION, kinds, lines, message, write
 from tests.archive.helpers import stop_at_write, writes
 from tests.archive.integrity.helpers import flaws
 from tests.archive.redacting.test_run import GONE, SECRET, without
@@ -133,7 +133,8 @@ async def test_so_is_one_that_comes_through_another_store(bucket, tmp_path, copy
     key, entries = lay_out(tmp_path / "copy", **copy)
     other, source = await imported_elsewhere(tmp_path / "copy")
     report = await archive.import_store(store := bucket.store(), source)
-    assert (report.imported, report.notices, await store.load(key)) == (1, [], without(entries))
+    assert (report.imported, await store.load(key)) == (1, without(entries))
+    assert kinds(report) == ([] if "forkedFrom" in copy else ["duplicate"])
     await source.append(key, [message(3, f"again {SECRET}")])
     report = await archive.import_store(store, source)
     assert (report.entries, report.notices) == (1, [])
