@@ -70,6 +70,9 @@ class Manifest(NamedTuple):
         field |= {"lost_at_source": True} if self.lost_at_source else {}
         return {"manifest": field} if field else {}
 
+    def length(self, key: Key) -> int | None:
+        return self.named.get(key.kind, {}).get(_label(key))
+
     def plus(self, stored: Mapping[Key, int]) -> "Manifest":
         """With these logs and their numbers of segments. What it names already stays named, so
         that an import from files that lack a lost log does not hide the loss."""

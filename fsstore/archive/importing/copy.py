@@ -130,7 +130,7 @@ class CopiedSession:
     async def mark(self, copy: SessionView | None) -> Source:
         """What the records of its copy say of where it is from. It has been opened."""
         assert self._view
-        provenance, record = await self.provenance(), standing_record(copy.main) if copy else {}
+        provenance, record = await self.provenance(), await standing_record(copy) if copy else {}
         if provenance.is_behind(record):
             mixed = bool(record.get("mixed"))
         else:

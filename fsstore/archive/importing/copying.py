@@ -73,7 +73,7 @@ class SessionCopy(SessionImport):
         view = await session.view()
         is_live = view is not None and view.state == "live"
         hides = self.carrier is not None or not is_live
-        if view and is_live and hides and not _is_only_copy(view, original):
+        if view and is_live and hides and not await _is_only_copy(view, original):
             raise InvalidInputError(
                 f"{cause}. This store's session of that id has other turns, and was left as it is. "
                 "--keep-erased merges the two, and --exclude leaves it out."
@@ -131,7 +131,6 @@ def _beside(hidden: SessionView | None, remains: Sequence[Remains]) -> Counter[s
     return Counter(it.subpath for it in remains if it.main and it.main.head.birth != birth)
 
 
-def _is_only_copy(view: SessionView, original: SessionView) -> bool:
-    """Any other writer's entries end an import's record."""
-    record = standing_record(view.main)
+async def _is_only_copy(view: SessionView, original: SessionView) -> bool:
+    record = await standing_record(view)
     return record.get("origin") == original.main.head.birth and not record.get("mixed")

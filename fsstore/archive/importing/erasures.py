@@ -160,7 +160,7 @@ class Carrier:
 
     async def _is_copy(self, session: Session, view: SessionView, erasure: Erasure) -> bool:
         """Whether the session is shown to have come from the origin, and from nowhere else."""
-        record, provenance = standing_record(view.main), await self._provenance(session.key)
+        record, provenance = await standing_record(view), await self._provenance(session.key)
         return provenance.is_behind(record, anywhere=erasure.is_named) and not record.get("mixed")
 
     async def _may_be_copy(self, session: Session, view: SessionView, erasure: Erasure) -> bool:
@@ -242,13 +242,15 @@ class Carrier:
     async def _remove_orphans(
         self, session: Session, copied: CopiedSession, erasure: Erasure
     ) -> None:
-        """A run that stopped may have removed the main log, and not yet its subagents and files."""
-        left = [it for it in (await session.listing()).lives if it.content]
-        if (
-            left
-            and all(birth_of(it.log) for it in left)
-            and not await _why_kept(copied, session.key)
-        ):
+        """A run that stopped may have removed the main log, and not yet its subagents and files.
+
+        Without that run's marker, they are what is left of a session that has lost its main log.
+        """
+        lives = (await session.listing()).lives
+        main = [it for it in lives if not birth_of(it.log)]
+        is_removed = main and all(it.marker and not it.content for it in main)
+        left = [it for it in lives if it.content]
+        if left and is_removed and not await _why_kept(copied, session.key):
             await self._sweep(
                 session, session.key, [it.folder for it in left], _cause(session.key, erasure)
             )

@@ -1,11 +1,13 @@
 """Which store and tenant a session was copied from, so that only their erasures reach it."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 from fsstore.archive.importing.origin import Source, digest
+from fsstore.archive.manifest import Manifest, listed_logs
 from fsstore.formats.jsonl import fingerprint
 from fsstore.formats.names import Key
-from fsstore.store import Repository, SessionView, Snapshot
+from fsstore.store import LifeEndedError, Repository, SessionView, Snapshot
 
 
 class Provenance(NamedTuple):
@@ -36,10 +38,25 @@ class Provenance(NamedTuple):
         return record.get("from_store") in self and (anywhere or record.get("from_url") == self.url)
 
 
-def standing_record(log: Snapshot) -> Source:
-    """That of the last import, unless another writer has added entries since."""
+async def standing_record(session: SessionView) -> Source:
+    """That of the last import, unless another writer has added to any of its logs since."""
+    record, listing = _newest_source(session.main), await session.listing()
+    manifest, lengths = Manifest.of(record), listed_logs(listing, session.main.head.birth)
+    for key, child in (await session.children(listing)).items():
+        with suppress(LifeEndedError):
+            if lengths.get(key) != manifest.length(key) and not _is_copied(await child.read()):
+                return {}
+    return record
+
+
+def _newest_source(log: Snapshot) -> Source:
     header = log.head.header
     return (header and header.source) or {}
+
+
+def _is_copied(child: Snapshot) -> bool:
+    """A copied subagent names its `origin`, and a copied file its first `time`."""
+    return not _newest_source(child).keys().isdisjoint(("origin", "time"))
 
 
 async def has_more(session: SessionView, original: SessionView) -> bool:

@@ -158,15 +158,19 @@ async def test_a_session_that_expires_and_goes_on_regains_nothing_that_was_taken
 
 @pytest.mark.parametrize("tenant", [None, "cy"])
 @pytest.mark.parametrize("is_copied_again", [False, True])
-@pytest.mark.parametrize("extra", ["turn", "live turn", "subagent's turn", "subagent", "file"])
+@pytest.mark.parametrize(
+    "extra", ["turn", "subagent's turn", "subagent", "file", "live", "live a", "live b"]
+)
 async def test_a_sources_erasure_takes_nothing_that_the_source_never_had(
     bucket, tmp_path, source, extra, is_copied_again, tenant
 ):
     lay_out(tmp_path)
     await archive.import_paths(source, [tmp_path])
     await archive.import_store(store := view(bucket, tenant), source)
-    if extra == "live turn":
+    if extra == "live":
         await store.append(KEY, [message(2)])
+    elif extra.startswith("live"):
+        await store.append(KEY | {"subpath": f"subagents/agent-{extra[-1]}"}, [message(6)])
     else:
         content, name = {
             "turn": ([message(1, sessionId=SESSION), message(2)], ".jsonl"),
@@ -217,6 +221,20 @@ async def test_the_next_run_removes_what_a_stopped_one_left_of_an_erased_session
     for expected in ["erased"], []:
         assert kinds(await archive.import_store(bucket.store(), source)) == expected
     assert not holds(bucket, "message 5")
+
+
+@pytest.mark.parametrize("lost", [["/main/"], ["/main/", "summaries/"]])
+async def test_but_not_what_is_left_of_a_damaged_one(bucket, tmp_path, source, lost):
+    lay_out(tmp_path)
+    for store in source, bucket.store():
+        await archive.import_paths(store, [tmp_path])
+    for part in lost:
+        for name in bucket.names(part):
+            bucket.delete(name)
+    await archive.delete_session(source, SESSION)
+    for _ in range(2):
+        assert (await archive.import_store(bucket.store(), source)).erased == 0
+    assert holds(bucket, "message 5")
 
 
 async def test_a_forgotten_tenant_is_named(bucket, tmp_path, take):
