@@ -29,9 +29,17 @@ class Erased(NamedTuple):
 
 
 async def hide(
-    logs: SessionLogs, key: Key, *, follow: bool = False, even_if_held: bool = False
+    logs: SessionLogs,
+    key: Key,
+    *,
+    follow: bool = False,
+    even_if_held: bool = False,
+    as_of: float | None = None,
 ) -> tuple[bool, bool]:
-    """Make a key absent. Returns whether that ended a life, and whether there is any trace."""
+    """Make a key absent. Returns whether that ended a life, and whether there is any trace.
+
+    `as_of` dates a delete that was made in another store, so that it binds no life begun since.
+    """
     log = await logs.read_main()  # expired or not: its bytes must go too
     if follow:
         logs.refuse_if_moved(log.head)
@@ -47,13 +55,13 @@ async def hide(
     alive = bool(head.started or log.faults)
     if alive:
         await logs.context.now()
-        await gc.end_life(logs.context.logs, head, logs.context.logs.clock.stamp())
+        await gc.end_life(logs.context.logs, head, as_of or logs.context.logs.clock.stamp())
         logs.invalidate()
     if key.subpath:
         # The marker tells nothing to a copy of the session, or to its next life. And a bucket's
         # rule may take it while the session lives on, and the subagent would pass for a lost one.
         if alive:
-            await record_erasure(logs.context, head.log, logs.context.logs.clock.stamp())
+            await record_erasure(logs.context, head.log, as_of or logs.context.logs.clock.stamp())
         return alive, alive or head.life > 0
     if (not alive or await logs.is_over(head)) and await _end_first_turn(logs, key):
         return True, True

@@ -119,23 +119,23 @@ class Repository:
         return self._context.logs.clock.now() - self.runtime.wall()
 
     async def erase(
-        self, key: Key, *, record: bool = True, follow: bool = False
+        self, key: Key, *, record: bool = True, follow: bool = False, as_of: float | None = None
     ) -> deletion.Erased:
         """Hide a key, record that, and remove what it held.
 
         Without `record`, only a session under a TTL gets one: the bucket's rule will take its
         marker, which elsewhere stays until a prune has written the record. With `follow`, a link
-        raises `MovedError`.
+        raises `MovedError`. `as_of` is as for `deletion.hide`.
         """
         started, logs = self.runtime.now(), self._logs_of(key)
-        ended, traced = await deletion.hide(logs, key, follow=follow)
+        ended, traced = await deletion.hide(logs, key, follow=follow, as_of=as_of)
         by_rule = bool((await self._context.settings()).ttl_days)
         recorded = False
         # With no live session to mark, only a record stops a first batch that is queued elsewhere.
         unmarked = not ended and (await self.roots.locate()).has_record
         if not key.subpath and (record or unmarked or (traced and by_rule)):
             await self.now()
-            time = self._context.logs.clock.stamp()
+            time = as_of or self._context.logs.clock.stamp()
             recorded = await record_erasure(self._context, key.log(), time)
         if not key.subpath and (traced or await self.catalog.is_indexed(key)):
             await self.catalog.unlist(Project.of(key), [key.session])
@@ -149,10 +149,10 @@ class Repository:
         refuse_if_stale(self.runtime, started)
         return deletion.Erased(refused, recorded, marked=traced and not by_rule)
 
-    async def hide(self, key: Key, *, even_if_held: bool) -> None:
+    async def hide(self, key: Key, *, even_if_held: bool, as_of: float | None = None) -> None:
         """Delete a key as the writer's role does: all that it held stays in storage."""
         logs = self._logs_of(key)
-        await deletion.hide(logs, key, even_if_held=even_if_held)
+        await deletion.hide(logs, key, even_if_held=even_if_held, as_of=as_of)
         if (await self.settings(max_age=0)).holds_on(key):
             await preserving.preserve(logs)  # or a rule would take the marker, and not the copy
         if not key.subpath:

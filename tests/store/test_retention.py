@@ -94,6 +94,24 @@ def test_an_imported_session_is_retained_with_its_files(locked, tmp_path):
 
 
 @on_s3
+@pytest.mark.parametrize(
+    ("kept_by", "code", "said"),
+    [("locked", 1, "S3 Object Lock keeps it until 2"), ("versioned", 0, "keeps old versions")],
+)
+async def test_a_backup_tells_what_it_keeps_of_an_erased_session(
+    place, request, tmp_path, watch, kept_by, code, said
+):
+    backup, url = request.getfixturevalue(kept_by), (tmp_path / "store").as_uri()
+    await stock(store := watch.store(url))
+    assert fsstore("import", url, on=backup).code == 0
+    await delete_session(store, "session")
+    ran = fsstore("import", url, on=backup)
+    told = ran.out + ran.err
+    assert (ran.code, said in told, "rm session --purge" in told) == (code, True, True)
+    assert fsstore("import", url, on=backup).code == code
+
+
+@on_s3
 async def test_prune_names_the_lock(locked, s3, watch):
     lock_for(s3, locked, Years=7)
     entries = await stock(watch.store(locked.url, locked.options))

@@ -5,11 +5,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from fsstore.archive.importing.copy import CopiedSession, LogFeed
+from fsstore.archive.importing.copy import CopiedSession, LogFeed, first_said
 from fsstore.archive.importing.destination import Destination, Mode
 from fsstore.archive.importing.duplicates import Duplicate, turns_beyond
 from fsstore.archive.importing.history import History
+from fsstore.archive.importing.local import LocalSession
 from fsstore.archive.importing.origin import Dates, Feed, Incoming, Part
+from fsstore.archive.importing.provenance import newest_source
 from fsstore.archive.importing.relatives import Relatives
 from fsstore.archive.importing.report import day
 from fsstore.archive.importing.tenants import Across
@@ -21,7 +23,7 @@ from fsstore.formats.erasure import erasure_name
 from fsstore.formats.holds import day_of
 from fsstore.formats.names import Key, is_uuid
 from fsstore.formats.tenants import of_tenant
-from fsstore.store import LogHead, Repository, Session
+from fsstore.store import LogHead, Repository, Session, Snapshot
 
 
 class Refusal(NamedTuple):
@@ -34,8 +36,6 @@ class Refusal(NamedTuple):
 
 @dataclass
 class Admission:
-    """Is asked about a log that holds no import yet. One that does was admitted, or forced."""
-
     repository: Repository
     history: History
     session: Session
@@ -51,7 +51,10 @@ class Admission:
     _others: list[Key] = field(default_factory=list)
     """Those that lift no erasure of it: they are yet to be imported, or lack its tenant or name."""
 
-    async def refuse_session(self, head: LogHead, *, live: bool) -> Refusal | None:
+    async def refuse_session(
+        self, head: LogHead, *, live: bool, imported: Snapshot | None = None
+    ) -> Refusal | None:
+        """`imported` is the live log, if an earlier import has written to it."""
         key, erasures = self.session.key, dict[str, float | None]()
         if not live:
             await self.history.require_records()
@@ -73,6 +76,8 @@ class Admission:
         used = dates.dated if isinstance(self.incoming, CopiedSession) else dates.continued
         binding = (it for it in erasures.items() if _binds(it[1], dates.began))
         where, erased = next(binding, ("", None))
+        if erased and imported and await self._was_let_in(imported, dates.began):
+            return None
         refusal = self._erased(self.incoming.name, where, erased, used) if erased else None
         if refusal and self._live:
             refusal = await self._refuse_removed_copy(erasures[""] or 0)
@@ -88,7 +93,9 @@ class Admission:
             _, erased = await self.history.fate(part.key.sibling(part.formerly))
         if is_inherited := not (erased or child.head.started):
             erased = await self.relatives.subagent_erased_at(part.key.subpath)
-        if not (erased and _binds(erased, await self._began(part.key, feed))):
+        if not (erased and _binds(erased, began := await self._began(part.key, feed))):
+            return None
+        if child.source and child.found and await self._was_let_in(child.found, began):
             return None
         where = " in another copy of its session" * is_inherited
         refusal = self._erased(part.name, where, erased, None)
@@ -109,6 +116,18 @@ class Admission:
             if former and self.history.is_traced(former) and (await self.history.fate(former))[0]:
                 found.append(Duplicate(part.name, part.key, former))
         return found
+
+    async def _was_let_in(self, log: Snapshot, began: float | None) -> bool:
+        """Whether an import has brought the erased life back, and not only a later one.
+
+        The log then begins as early as the origin does.
+        """
+        first: float | None = await first_said(log)
+        if not isinstance(self.incoming, LocalSession):
+            return (first or 0) <= (began or 0)
+        if first := self.incoming.clock.earliest(first or 0):
+            return began is None or first <= began
+        return began is None or "origin" not in newest_source(log)
 
     async def _expired_life(self, head: LogHead) -> LogHead | None:
         """Of a session that is not live. A hold ends one that has expired, and keeps it."""

@@ -1,5 +1,6 @@
 """Sessions in another fsstore."""
 
+import math
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -150,11 +151,14 @@ class CopiedSession:
 
     async def began(self, key: Key, log: Snapshot) -> float | None:
         """No later than the first entry of one of its logs, which may be older than the log."""
-        first = await began(log)
-        # A life that follows an erasure in its store was let in on purpose, whatever it holds.
-        if first and not await self.erasure(key):
-            return min(first, await _first_said(log) or first)
-        return first
+        if not (first := await began(log)):
+            return None
+        if not (erasure := await self.erasure(key)):
+            return min(first, await first_said(log) or first)
+        # A life that follows an erasure in its store was let in on purpose, whatever it holds,
+        # and though a restored subagent has its session's earlier date.
+        follows = erasure.birth and erasure.is_named
+        return max(first, math.nextafter(erasure.time, math.inf)) if follows else first
 
     def home(self) -> str:
         return project_key(self._directory, "claude") if self._directory else self.key.project
@@ -240,7 +244,7 @@ async def began(log: Snapshot) -> float | None:
     return None
 
 
-async def _first_said(log: Snapshot) -> float:
+async def first_said(log: Snapshot) -> float:
     async for segment in log.scan():
         if time := peek.first_time(segment.entries()):
             return time

@@ -10,8 +10,9 @@ from fsstore.archive.importing.erasures import Carrier
 from fsstore.archive.importing.provenance import standing_record
 from fsstore.archive.importing.report import Result
 from fsstore.archive.importing.session import SessionImport, stamps_in
+from fsstore.archive.importing.soundness import damage_in, logs_of
 from fsstore.archive.notice import Notice
-from fsstore.errors import DamagedLogError, InvalidInputError
+from fsstore.errors import InvalidInputError
 from fsstore.formats.features import REDACTING
 from fsstore.store import Remains, SessionView
 
@@ -86,7 +87,11 @@ class SessionCopy(SessionImport):
         record = view and await session.import_record(view.main)
         is_whole = stamp in stamps_in(record or {})
         if not (is_whole or is_live):
-            await _check_readable(original, cause)  # or each run would leave a part of it
+            if damage := await damage_in(await logs_of(original)):  # each run would leave a part
+                raise InvalidInputError(
+                    f"{cause}, but only in part, which an import cannot copy. {damage} An exact "
+                    "copy has what is left (docs/backup.md), and --exclude leaves the session out."
+                )
             self.run = replace(run, mode=run.mode._replace(force=True))
         if hides and (is_live or not is_whole):
             self._hides = cause
@@ -110,19 +115,6 @@ class SessionCopy(SessionImport):
             )
             self.run.report.notify(Notice("failed", self.incoming.name, message))
             self._failed = True
-
-
-async def _check_readable(original: SessionView, cause: str) -> None:
-    try:
-        children = [await it.read() for it in (await original.children()).values()]
-        for log in original.main, *children:
-            async for _ in log.segments():
-                pass
-    except DamagedLogError as error:
-        raise InvalidInputError(
-            f"{cause}, but only in part, which an import cannot copy. {error} An exact copy has "
-            "what is left (docs/backup.md), and --exclude leaves the session out."
-        ) from None
 
 
 def _beside(hidden: SessionView | None, remains: Sequence[Remains]) -> Counter[str]:

@@ -8,6 +8,7 @@ from fsstore.archive.find import dated, select
 from fsstore.archive.importing.copy import CopiedSession, Erasure, began
 from fsstore.archive.importing.provenance import Provenance, standing_record
 from fsstore.archive.importing.report import ImportReport, day
+from fsstore.archive.importing.soundness import flaws_of_next_life
 from fsstore.archive.notice import Notice
 from fsstore.archive.period import Period
 from fsstore.errors import ConfigurationError, InvalidInputError, SessionHeldError, UnsupportedError
@@ -193,24 +194,31 @@ class Carrier:
         if not await self._may_be_copy(session, view, erasure):
             return False
         cause = _cause(key, erasure)
+        remedy = "the SDK's `delete`" if key.subpath else command_for("rm", key)
         is_newer = log.head.active > erasure.time
         if is_newer or not (copy_of and await self._is_copy(session, view, erasure)):
             why = (
                 "has been written to since" if is_newer else "is not marked as only a copy of that"
             )
-            remedy = "the SDK's `delete`" if key.subpath else command_for("rm", key)
             raise InvalidInputError(
                 f"{cause}. It is still in this store, where it {why}. Remove it with {remedy}, "
                 "or give --keep-erased."
             )
+        if flaws := await flaws_of_next_life(copied, key, view):
+            raise InvalidInputError(
+                f"{cause}, and is back there, but not whole. {flaws} This copy was left as it is. "
+                "Restore it from here (docs/backup.md), or give --keep-erased. If it is not "
+                f"wanted, remove it with {remedy} and give --force."
+            )
         told = f"{await _named(session, view)}. {cause}"
         if not (kept := await _why_kept(copied, key)):
-            await self._remove(key, cause)
-            self._count(key, told)
+            if await self._remove(key, erasure):
+                await self._count(key, told)
             return True
         try:
             if not self.dry_run:
-                await self.repository.hide(key, even_if_held=bool(await copied.holds()))
+                is_held = bool(await copied.holds())
+                await self.repository.hide(key, even_if_held=is_held, as_of=erasure.time)
         except (ConfigurationError, SessionHeldError) as error:
             raise InvalidInputError(f"{cause}, and cannot be hidden here. {error}") from None
         done = "would be" if self.dry_run else "is now"
@@ -234,9 +242,8 @@ class Carrier:
             await self._remove_hidden(session, view, copied, await view.listing())
         elif not await _why_kept(copied, session.key):
             named = await _named(session, view) if view.state == "deleted" else ""
-            await self._remove(session.key, cause)
-            if named:
-                self._count(session.key, f"{named}. {cause}")
+            if await self._remove(session.key, erasure) and named:
+                await self._count(session.key, f"{named}. {cause}")
         return bool(erasure.birth)
 
     async def _remove_orphans(
@@ -279,16 +286,21 @@ class Carrier:
             message = f"{cause}, and {keeper} keeps it here. Run `fsstore prune` after that."
             self.report.notify(Notice("failed", self.repository.locate(key.folder), message))
         else:
-            self._count(key, cause)
+            await self._count(key, cause)
 
-    def _count(self, key: Key, cause: str) -> None:
+    async def _count(self, key: Key, cause: str) -> None:
         message = f"{cause}, and {'would be' if self.dry_run else 'is now'} erased here too."
+        if (await self.repository.retention.protection()).versioned:
+            message += f" The bucket keeps old versions, until {_purge(key)}."
         self.report.notify(Notice("erased", self.repository.locate(key.folder), message))
         self.report.erased += 1
 
-    async def _remove(self, key: Key, cause: str) -> None:
+    async def _remove(self, key: Key, erasure: Erasure) -> bool:
+        """`False` if a lock keeps its old versions, which is reported."""
+        cause, refused = _cause(key, erasure), dict[str, str]()
         try:
-            refused = {} if self.dry_run else (await self.repository.erase(key)).refused
+            if not self.dry_run:
+                refused = (await self.repository.erase(key, as_of=erasure.time)).refused
         except (ConfigurationError, SessionHeldError) as error:
             raise InvalidInputError(f"{cause}, and cannot be erased here. {error}") from None
         if refused:
@@ -296,6 +308,15 @@ class Carrier:
                 f"{cause}. It is hidden here, but storage kept {len(refused):,} of its objects: "
                 f"{next(iter(refused.values()))}. Run {command_for('rm', key)} once it may."
             )
+        if lock := await self.repository.retention.lock_on(key):
+            until = f" until {lock.until:%Y-%m-%d}" if lock.until else ""
+            message = (
+                f"{cause}. It {'would be' if self.dry_run else 'is'} hidden here, but {lock.name} "
+                f"keeps it{until}. After that it stays until {_purge(key)}. For an archive that is "
+                "to outlast its source, give --keep-erased."
+            )
+            self.report.notify(Notice("failed", self.repository.locate(key.folder), message))
+        return lock is None
 
 
 async def _why_kept(copied: CopiedSession, key: Key) -> str:
@@ -315,3 +336,8 @@ async def _named(session: Session, view: SessionView) -> str:
 def _cause(key: Key, erasure: Erasure, session: str = "It") -> str:
     what = f"Its subagent {key.subpath}" if key.subpath else session
     return f"{what} was erased at the source on {day(erasure.time)}"
+
+
+def _purge(key: Key) -> str:
+    whose = "its session is purged" if key.subpath else "it is purged"
+    return f"{whose} with {command_for('rm', key.main, '--purge')}"

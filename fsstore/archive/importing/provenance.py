@@ -40,7 +40,7 @@ class Provenance(NamedTuple):
 
 async def standing_record(session: SessionView) -> Source:
     """That of the last import, unless another writer has added to any of its logs since."""
-    record, listing = _newest_source(session.main), await session.listing()
+    record, listing = newest_source(session.main), await session.listing()
     manifest, lengths = Manifest.of(record), listed_logs(listing, session.main.head.birth)
     for key, child in (await session.children(listing)).items():
         with suppress(LifeEndedError):
@@ -49,14 +49,14 @@ async def standing_record(session: SessionView) -> Source:
     return record
 
 
-def _newest_source(log: Snapshot) -> Source:
+def newest_source(log: Snapshot) -> Source:
     header = log.head.header
     return (header and header.source) or {}
 
 
 def _is_copied(child: Snapshot) -> bool:
     """A copied subagent names its `origin`, and a copied file its first `time`."""
-    return not _newest_source(child).keys().isdisjoint(("origin", "time"))
+    return not newest_source(child).keys().isdisjoint(("origin", "time"))
 
 
 async def has_more(session: SessionView, original: SessionView) -> bool:

@@ -233,8 +233,10 @@ class SessionImport:
                 raise MovedError(key, home)
             live = state == "live"
             before = await session.import_record(log) if live else None
-            admitted = attempt or (before and "only" in before)  # a repair leaves a record too
-            if not admitted and (refusal := await self._admission.refuse_session(head, live=live)):
+            imported = log if before and "only" in before else None  # a repair leaves a record too
+            if not attempt and (
+                refusal := await self._admission.refuse_session(head, live=live, imported=imported)
+            ):
                 return refusal
             if run.mode.dry_run and (not live or key in self._admission.replaced):
                 return LogHead(head.log, head.life, head.checked), None, None
@@ -314,9 +316,7 @@ class SessionImport:
                 destination = await self._open_child(part.key)
                 if isinstance(content, Attachment):
                     await self._attach(destination, content, part.name)
-                elif not destination.source and (
-                    refusal := await self._admission.refuse_subagent(part, destination, content)
-                ):
+                elif refusal := await self._admission.refuse_subagent(part, destination, content):
                     self.run.report.notify(refusal.of(part.name))
                 else:
                     await self._take(
