@@ -72,10 +72,10 @@ class Carrier:
         Raises `InvalidInputError` for what must be left to a person.
         """
         erasure = await copied.erasure(session.key)
-        if erasure and erasure.is_named and not erasure.birth:
+        if erasure and erasure.is_named:
             self._marked[erasure_name(session.key.log())] = erasure.time
-        for key in [] if erasure else copied.marked_subagents:
-            if (alone := await copied.erasure(key)) and not alone.birth:
+        for key in [] if erasure and not erasure.birth else copied.marked_subagents:
+            if (alone := await copied.erasure(key)) and alone.is_named:
                 self._marked[erasure_name(key.log())] = alone.time
         if not (erasure or copied.may_have_erased_subagents):
             return set()
